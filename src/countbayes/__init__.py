@@ -1,0 +1,71 @@
+"""Bayesian inference on counts: regression, and empirical Bayes rates.
+
+Names are imported on first use, so that the command line starts at once.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from countbayes.errors import FitWarning, InputError
+
+if TYPE_CHECKING:
+    from countbayes import plot, simulate
+    from countbayes.inference.custom import laplace, sample_metropolis
+    from countbayes.inference.metropolis import Metropolis
+    from countbayes.inference.mix_sqp import mix_sqp
+    from countbayes.interop.arviz import to_arviz
+    from countbayes.regression import priors
+    from countbayes.regression.comparison import compare
+    from countbayes.regression.fit import RegressionFit
+    from countbayes.regression.regress import regress, regress_matrix
+    from countbayes.shrinkage import priors as rate_priors
+    from countbayes.shrinkage.columns import shrink_columns
+    from countbayes.shrinkage.fit import ShrinkageFit
+    from countbayes.shrinkage.mixture import GammaMixture
+    from countbayes.shrinkage.shrink import shrink
+    from countbayes.tables.reading import read_table
+
+__version__ = "0.1.0"
+__all__ = [
+    "FitWarning", "GammaMixture", "InputError", "Metropolis", "RegressionFit", "ShrinkageFit",
+    "compare", "laplace", "mix_sqp", "plot", "priors", "rate_priors", "read_table", "regress",
+    "regress_matrix", "sample_metropolis", "shrink", "shrink_columns", "simulate", "to_arviz",
+]  # fmt: skip
+
+_MODULES = {
+    "plot": "plot",
+    "priors": "regression.priors",
+    "rate_priors": "shrinkage.priors",
+    "simulate": "simulate",
+}
+_HOMES = {
+    "GammaMixture": "shrinkage.mixture",
+    "Metropolis": "inference.metropolis",
+    "RegressionFit": "regression.fit",
+    "ShrinkageFit": "shrinkage.fit",
+    "compare": "regression.comparison",
+    "laplace": "inference.custom",
+    "mix_sqp": "inference.mix_sqp",
+    "read_table": "tables.reading",
+    "regress": "regression.regress",
+    "regress_matrix": "regression.regress",
+    "sample_metropolis": "inference.custom",
+    "shrink": "shrinkage.shrink",
+    "shrink_columns": "shrinkage.columns",
+    "to_arviz": "interop.arviz",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _MODULES:
+            globals()[name] = import_module(f"countbayes.{_MODULES[name]}")
+        elif name in _HOMES:
+            globals()[name] = getattr(import_module(f"countbayes.{_HOMES[name]}"), name)
+        else:
+            raise AttributeError(f"module 'countbayes' has no attribute {name!r}")
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

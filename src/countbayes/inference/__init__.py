@@ -1,0 +1,1 @@
+"""Optimisers, samplers and diagnostics. Nothing here knows about counts."""

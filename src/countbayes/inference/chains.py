@@ -1,0 +1,125 @@
+"""How long to run a sampler, and whether its draws can be trusted."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+
+from countbayes.errors import check_limit, check_whole, tail_probabilities
+from countbayes.inference.diagnostics import Diagnostics, clearly_mixed, diagnose
+from countbayes.numerics import Array
+from countbayes.numerics.threads import numerical
+from countbayes.results import Immutable
+
+MAX_STORED_VALUES = 250_000_000
+_MAX_EXTENSIONS = 7
+
+
+class Segment(NamedTuple):
+    draws: Array
+    """Shaped (chain, draw, parameter)."""
+    acceptance_rate: float
+    divergences: int = 0
+
+
+class Sampler(Protocol):
+    def advance(self, iterations: int) -> Segment: ...
+
+    def take_more_care(self) -> bool:
+        """Respond to divergences; False if nothing more can be done."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The user's choices of length; None leaves one to the sampler."""
+
+    draws: int | None = None
+    chains: int | None = None
+    warmup: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, least in (("draws", 1), ("chains", 1), ("warmup", 0)):
+            if getattr(self, name) is not None:
+                check_whole(name, getattr(self, name), least)
+
+    def check_size(self, parameters: int) -> None:
+        asked = max(self.draws or 0, 100 * (self.chains or 0)) * parameters
+        way_out = "Ask for fewer draws or chains."
+        check_limit("values (draws × parameters)", asked, MAX_STORED_VALUES, way_out)
+
+    def chain_count(self, efficiency: float) -> int:
+        """Leaves each chain about 100 effective draws, at `efficiency` effective draws a draw."""
+        if self.chains is not None or self.draws is None:
+            return self.chains or 16
+        wanted = int(np.clip(self.draws * efficiency / 100, 4, 256))
+        # A nearby divisor gives exactly the number of draws that was asked for.
+        nearby = range(wanted, max(3, wanted * 2 // 3), -1)
+        return next((count for count in nearby if self.draws % count == 0), wanted)
+
+
+@dataclass(frozen=True, eq=False)
+class Chains(Immutable):
+    draws: Array
+    acceptance_rate: float
+    divergences: int
+    fixed_length: bool
+
+    @cached_property
+    @numerical
+    def diagnostics(self) -> Diagnostics:
+        return diagnose(self.draws)
+
+    @property
+    def _limits(self) -> tuple[float, int]:
+        return (1.05, 400) if self.fixed_length else (1.01, 1000)
+
+    @cached_property
+    @numerical
+    def converged(self) -> bool:
+        screened = self.fixed_length and clearly_mixed(self.draws, *self._limits)
+        return self.divergences == 0 and (screened or self.diagnostics.meet(*self._limits))
+
+    def complaint(self) -> str:
+        r_hat, ess = self._limits
+        return (
+            f"The chains did not converge: R-hat {np.max(self.diagnostics.r_hat):.3f} (needs at "
+            f"most {r_hat}), effective draws {np.min(self.diagnostics.ess):.0f} (needs {ess}), "
+            f"{self.divergences} divergences. Ask for more draws or warm-up, or tighten the prior."
+        )
+
+
+def run(
+    sampler: Sampler,
+    plan: Plan,
+    chains: int,
+    efficiency: float,
+    transform: Callable[[Array], Array] = lambda draws: draws,
+) -> Chains:
+    """Draw the planned number, or extend until R-hat ≤ 1.01 and ESS ≥ 1,000."""
+    length = -(-plan.draws // chains) if plan.draws else int(max(100, 1600 / chains) / efficiency)
+    segments: list[Segment] = []
+    while True:
+        segment = sampler.advance(length)
+        if segment.divergences and sampler.take_more_care():
+            segments.clear()  # draws made with the coarser steps may have missed a region
+            continue
+        segments.append(segment._replace(draws=transform(segment.draws)))
+        draws = np.concatenate([part.draws for part in segments], axis=1)
+        accepted = sum(part.acceptance_rate * part.draws.shape[1] for part in segments)
+        divergences = sum(part.divergences for part in segments)
+        result = Chains(draws, accepted / draws.shape[1], divergences, plan.draws is not None)
+        exhausted = len(segments) > _MAX_EXTENSIONS or 2 * draws.size > MAX_STORED_VALUES
+        if plan.draws or divergences or exhausted or result.converged:
+            return result
+        length = draws.shape[1] if len(segments) > 1 else draws.shape[1] // 2
+
+
+def summarise(draws: Array, level: float) -> pd.DataFrame:
+    """Mean, SD and interval of each column of `draws`."""
+    by_column = np.ascontiguousarray(draws.reshape(-1, draws.shape[-1]).T)
+    lower, upper = np.quantile(by_column, tail_probabilities(level), axis=1)
+    sd = by_column.std(1, ddof=1)
+    return pd.DataFrame({"estimate": by_column.mean(1), "sd": sd, "lower": lower, "upper": upper})

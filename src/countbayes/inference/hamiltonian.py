@@ -1,0 +1,144 @@
+"""Hamiltonian Monte Carlo that integrates the Gaussian part exactly (Shahbaba et al. 2014).
+
+In coordinates whitened by the Laplace fit the log density is −|z|²/2 plus a small remainder.
+Position and momentum rotate exactly under the first part and are kicked by the remainder's
+gradient, so a quarter turn in one or two steps gives a nearly independent draw.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from countbayes.inference.chains import Chains, Plan, Segment, run
+from countbayes.inference.gaussian import Gaussian, Target
+from countbayes.numerics import Array
+
+_MAX_STEPS = 256
+_DIVERGENT_ENERGY = 1000
+_MAX_METRIC_DIMENSION = 400
+
+
+class Hamiltonian:
+    """Lockstep chains, and their warm-up."""
+
+    def __init__(
+        self, target: Target, gaussian: Gaussian, white: Array, rng: np.random.Generator
+    ) -> None:
+        self.target, self.gaussian, self.rng = target, gaussian, rng
+        self.steps, self.angle = 1, np.pi / 2
+        self.white = white
+        self.values, self.kicks = self.evaluate(white)
+
+    def evaluate(self, white: Array) -> tuple[Array, Array]:
+        """The log density, and the gradient of its remainder."""
+        values, gradients = self.target.with_gradient(self.gaussian.colour(white))
+        return values, gradients @ self.gaussian.root + white
+
+    def position(self) -> Array:
+        return self.gaussian.colour(self.white)
+
+    def transition(self) -> Array:
+        """Move every chain once, and return the energy errors."""
+        white, kicks, chains = self.white, self.kicks, len(self.white)
+        momentum = self.rng.standard_normal(white.shape)
+        # Varied steps free a chain from a place that is too stiff for the usual one.
+        jitter = 0.1 if self.steps <= 2 else 0.4
+        step = self.angle / self.steps * self.rng.uniform(1 - jitter, 1 + jitter, (chains, 1))
+        cosine, sine = np.cos(step), np.sin(step)
+        # This kick length, not step/2, makes the integrator exact for a shifted Gaussian.
+        half = sine / (1 + cosine)
+        error = self.values - 0.5 * np.einsum("ij,ij->i", momentum, momentum)
+        for _ in range(self.steps):
+            momentum += half * kicks
+            white, momentum = cosine * white + sine * momentum, cosine * momentum - sine * white
+            values, kicks = self.evaluate(white)
+            momentum += half * kicks
+        error += 0.5 * np.einsum("ij,ij->i", momentum, momentum) - values
+        accept = error < self.rng.standard_exponential(chains)
+        self.white = np.where(accept[:, None], white, self.white)
+        self.kicks = np.where(accept[:, None], kicks, self.kicks)
+        self.values = np.where(accept, values, self.values)
+        return np.asarray(error)
+
+    def advance(self, iterations: int) -> Segment:
+        errors, draws = zip(
+            *((self.transition(), self.position()) for _ in range(iterations)), strict=True
+        )
+        acceptance, divergences = _judge(np.array(errors))
+        return Segment(np.stack(draws, axis=1), float(acceptance.mean()), divergences)
+
+    def take_more_care(self) -> bool:
+        if self.steps >= _MAX_STEPS:
+            return False
+        self.steps += max(1, self.steps * 2 // 3)
+        return True
+
+    def warm_up(self, iterations: int | None) -> None:
+        """Choose the steps and, if the Laplace fit is a poor guide, the whitening."""
+        self.tune_steps()
+        if self.steps > 2:
+            for _ in range(3):
+                self._rewhiten(max(20, 500 // len(self.white)))
+                self.steps = max(3, self.steps // 2)
+                self.tune_steps()
+        for _ in range(iterations or 0):
+            self.transition()
+
+    def tune_steps(self) -> None:
+        while True:
+            window = max(3, min(10 * self.steps, 120 * self.steps // len(self.white)))
+            acceptance, divergences = _judge(np.array([self.transition() for _ in range(window)]))
+            good = acceptance.mean() > 0.85 and acceptance.mean(0).min() > 0.2
+            if (good and not divergences) or not self.take_more_care():
+                return
+
+    def _rewhiten(self, iterations: int) -> None:
+        visited = []
+        for _ in range(iterations):
+            self.transition()
+            visited.append((self.white, self.kicks))
+        white, kicks = (np.concatenate(part) for part in zip(*visited, strict=True))
+        centre, root = kicks.mean(0), np.eye(white.shape[1])  # E z = E ∇r, with less noise
+        if len(centre) <= _MAX_METRIC_DIMENSION:
+            centre = white.mean(0)
+            root, reach = _matched_root(white - centre, kicks - white)
+            self.angle = np.pi / 2 * reach
+            self.steps = max(self.steps, int(4 * reach))
+        self.gaussian = Gaussian(self.gaussian.colour(centre), self.gaussian.root @ root)
+        self.white = np.linalg.solve(root, (self.white - centre).T).T
+        self.values, self.kicks = self.evaluate(self.white)
+
+
+def _judge(errors: Array) -> tuple[Array, int]:
+    """Acceptance probabilities and the number of divergences."""
+    divergent = ~(errors < _DIVERGENT_ENERGY)
+    return np.where(divergent, 0, np.exp(-np.maximum(errors, 0))), int(divergent.sum())
+
+
+def _matched_root(deviations: Array, gradients: Array) -> tuple[Array, float]:
+    """A root of the geometric mean of Cov(z) and Cov(gradient)⁻¹, and the widest SD under it.
+
+    The two estimates err in opposite directions, so their mean is exact for a Gaussian however
+    few the draws, and it balances a long tail against a steep wall.
+    """
+    count, dimension = deviations.shape
+    ridge = np.eye(dimension) * (5 + dimension) / count
+    spread = np.linalg.cholesky(deviations.T @ deviations / count + ridge)
+    sizes, axes = np.linalg.eigh(spread.T @ (gradients.T @ gradients / count + ridge) @ spread)
+    sizes = np.clip(sizes, 1e-4, 1e4) ** 0.25
+    root = spread @ axes / sizes
+    widest = np.linalg.solve(root, deviations.T).std(1).max()
+    return root, float(np.clip(widest, 1, 3))
+
+
+def sample(
+    target: Target,
+    laplace: Gaussian,
+    plan: Plan,
+    rng: np.random.Generator,
+    transform: Callable[[Array], Array] = lambda draws: draws,
+) -> Chains:
+    chains = plan.chain_count(efficiency=1)
+    sampler = Hamiltonian(target, laplace, laplace.starts(target, chains, rng), rng)
+    sampler.warm_up(plan.warmup)
+    return run(sampler, plan, chains, 1, transform)

@@ -1,0 +1,82 @@
+"""Random-walk Metropolis, all chains in lockstep."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from countbayes.errors import check_between
+from countbayes.inference.chains import Chains, Plan, Segment, run
+from countbayes.numerics import Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metropolis:
+    """A random walk whose proposal covariance is `covariance_scale` × the Laplace covariance.
+
+    The default scale is 2.38²/parameters (Roberts, Gelman and Gilks 1997).
+    """
+
+    covariance_scale: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.covariance_scale is not None:
+            check_between("covariance_scale", self.covariance_scale)
+
+
+class _Walk:
+    def __init__(
+        self,
+        log_density: Callable[[Array], Array],
+        starts: Array,
+        root: Array,
+        rng: np.random.Generator,
+    ) -> None:
+        self.log_density, self.root, self.rng = log_density, root, rng
+        self.points, self.values = starts.copy(), log_density(starts).copy()
+
+    def advance(self, iterations: int) -> Segment:
+        points, values = self.points, self.values
+        # Each move is overwritten by the draw that it leads to.
+        draws = self.rng.standard_normal((iterations, *points.shape)) @ self.root.T
+        slack = self.rng.standard_exponential((iterations, len(points)))
+        accepted = np.empty(slack.shape, dtype=bool)
+        for proposal, allowance, accept in zip(draws, slack, accepted, strict=True):
+            proposal += points
+            proposed = self.log_density(proposal)
+            np.greater(proposed + allowance, values, out=accept)
+            np.copyto(points, proposal, where=accept[:, None])
+            np.copyto(values, proposed, where=accept)
+            proposal[...] = points
+        return Segment(draws.transpose(1, 0, 2), float(accepted.sum() / max(accepted.size, 1)))
+
+    def take_more_care(self) -> bool:
+        return False
+
+
+def random_walk(
+    log_density: Callable[[Array], Array],
+    starts: Callable[[int], Array],
+    root: Array,
+    method: Metropolis,
+    plan: Plan,
+    rng: np.random.Generator,
+    transform: Callable[[Array], Array] = lambda draws: draws,
+) -> Chains:
+    """`starts(n)` gives n start points; `root` is a square root of the Laplace covariance."""
+    dimension = len(root)
+    efficiency = 0.3 / dimension
+    chains = plan.chain_count(efficiency)
+    scale = method.covariance_scale or 2.38**2 / dimension
+    points = starts(chains)
+    walk = _Walk(log_density, points, np.sqrt(scale) * root, rng)
+    if plan.warmup is not None:
+        walk.advance(plan.warmup)
+    else:
+        # Chains from a distant start are still climbing; go on until the climb ends.
+        for _ in range(200):
+            before = walk.values.copy()
+            walk.advance(int(20 + 4 / efficiency))
+            if np.max(walk.values - before) < 5 + 5 * np.sqrt(dimension):
+                break
+    return run(walk, plan, chains, efficiency, transform)

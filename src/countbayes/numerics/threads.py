@@ -1,0 +1,127 @@
+"""A threaded map whose results do not depend on the number of threads."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller finds it)
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+Arguments = ParamSpec("Arguments")
+
+# Sums are split into this many runs, whatever the thread count, so they round the same way.
+_RUNS = 16
+
+
+class _Process:
+    """State that a forked child must not inherit, since it inherits no threads."""
+
+    def __init__(self) -> None:
+        self.pool = ThreadPoolExecutor(_RUNS, thread_name_prefix="countbayes")
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.limiter: Any = None
+        self.local = threading.local()
+
+
+_process = _Process()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: vars(_process).update(vars(_Process())))
+
+
+@functools.cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def thread_count() -> int:
+    """`COUNTBAYES_THREADS`, or the cores that this process may use."""
+    chosen = os.environ.get("COUNTBAYES_THREADS", "")
+    if chosen.isdigit() and int(chosen) > 0:
+        return int(chosen)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def numerical(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+    """Run with NumPy's warnings off and BLAS on one thread.
+
+    BLAS's own threads slow small products down and would make rounding depend on the machine.
+    """
+
+    @functools.wraps(function)
+    def wrapped(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:
+        with _process.lock:
+            if _process.holders == 0:
+                _process.limiter = _blas().limit(limits=1)
+            _process.holders += 1
+        try:
+            with np.errstate(all="ignore"):
+                return function(*args, **kwargs)
+        finally:
+            with _process.lock:
+                _process.holders -= 1
+                if _process.holders == 0:
+                    _process.limiter.restore_original_limits()
+
+    return wrapped
+
+
+def threaded_map(function: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
+    """`[function(item) for item in items]`, shared between this thread and the pool."""
+    if len(items) < 2 or getattr(_process.local, "busy", False) or thread_count() == 1:
+        return [function(item) for item in items]
+    results: list[Any] = [None] * len(items)
+    waiting = list(reversed(range(len(items))))
+
+    def work() -> None:
+        _process.local.busy = True
+        try:
+            with np.errstate(all="ignore"):
+                while taken := _pop(waiting):
+                    results[taken[0]] = function(items[taken[0]])
+        finally:
+            waiting.clear()  # after an error or Ctrl-C the other threads stop too
+            _process.local.busy = False
+
+    helpers = [_process.pool.submit(work) for _ in range(min(thread_count(), len(items)) - 1)]
+    work()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    return results
+
+
+def _pop(waiting: list[int]) -> tuple[int] | None:
+    try:
+        return (waiting.pop(),)
+    except IndexError:
+        return None
+
+
+def threaded_sum(function: Callable[[Item], list[Any]], items: Sequence[Item]) -> list[Any]:
+    """Add up lists of arrays, entry by entry, in a fixed order."""
+    if len(items) == 1:
+        return function(items[0])
+    runs = slices(len(items), -(-len(items) // _RUNS))
+    return _add(threaded_map(lambda run: _add(map(function, items[run])), runs))
+
+
+def _add(terms: Iterable[list[Any]]) -> list[Any]:
+    return functools.reduce(lambda a, b: [x + y for x, y in zip(a, b, strict=True)], terms)
+
+
+def slices(length: int, size: int) -> list[slice]:
+    """Consecutive, near-equal slices of at most `size`; one empty slice if there is nothing."""
+    count = max(1, -(-length // max(size, 1)))
+    return [slice(length * i // count, length * (i + 1) // count) for i in range(count)]
+
+
+def map_rows(function: Callable[[slice], Any], rows: int, width: int) -> Any:
+    """Stack `function` over row blocks whose rows × `width` work arrays stay in cache."""
+    return np.concatenate(threaded_map(function, slices(rows, 65_536 // max(width, 1))))

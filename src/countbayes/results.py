@@ -1,0 +1,48 @@
+"""What every result shares: it cannot be changed, and it prints as a table."""
+
+from __future__ import annotations
+
+import html
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Immutable:
+    """Base of frozen dataclasses whose arrays must be read-only too."""
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+
+class Result(Immutable):
+    """Prints as a few heading lines above `summary()`."""
+
+    def heading(self) -> list[str]:
+        raise NotImplementedError
+
+    def summary(self) -> pd.DataFrame:
+        raise NotImplementedError
+
+    def _preview(self) -> pd.DataFrame:
+        return self.summary()
+
+    def __repr__(self) -> str:
+        return "\n".join([*self.heading(), self._preview().to_string(**TABLE_STYLE)])
+
+    def _repr_html_(self) -> str:
+        lines = "<br>".join(html.escape(line) for line in self.heading())
+        return f"<p>{lines}</p>{self._preview().to_html(**TABLE_STYLE)}"
+
+
+def format_number(value: float) -> str:
+    """Four significant digits, without an exponent for everyday sizes."""
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+TABLE_STYLE: dict[str, Any] = {"float_format": format_number, "max_rows": 100, "min_rows": 20}
