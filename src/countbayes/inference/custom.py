@@ -18,6 +18,7 @@ from countbayes.numerics.threads import numerical
 from countbayes.results import Result
 
 Batched = Callable[[Array], Array]
+_NO_MAXIMUM = "No interior maximum of log_density was found."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,7 +68,13 @@ def laplace(log_density: Callable[..., Any], start: Any, *, vectorized: bool = F
 
     `log_density` takes one parameter vector or, if `vectorized`, a matrix with one a row.
     """
-    batched, start = _prepare(log_density, start, vectorized)
+    fit = _fit_laplace(*_prepare(log_density, start, vectorized))
+    if not fit.converged:
+        warn(f"{_NO_MAXIMUM} Check that it has one, or move start.")
+    return fit
+
+
+def _fit_laplace(batched: Batched, start: Array) -> LaplaceFit:
     found = maximise(_Differences(batched, len(start)), start)
     try:
         root = Gaussian.from_curvature(found.point, found.curvature).root
@@ -76,8 +83,10 @@ def laplace(log_density: Callable[..., Any], start: Any, *, vectorized: bool = F
     # Where the supremum lies at infinity the gain vanishes but the step does not.
     settled = np.abs(found.step) <= 1e-3 * np.maximum(np.abs(found.point), 1)
     converged = bool(found.converged and np.isfinite(root).all() and settled.all())
-    if not converged:
-        warn("No interior maximum of log_density was found. Check that it has one, or move start.")
+    if converged:
+        # Rounding can make a ridge look curved. A tenth of an SD from a true mode costs 0.005.
+        nearby = batched(found.point + 0.1 * np.concatenate([root.T, -root.T]))
+        converged = not np.any(nearby > found.value - 5e-4)
     return LaplaceFit(found.point, root @ root.T, converged)
 
 
@@ -102,7 +111,10 @@ def sample_metropolis(
     batched, start = _prepare(log_density, start, vectorized)
     plan.check_size(len(start))
     if covariance is None:
-        covariance = laplace(batched, start, vectorized=True).covariance
+        fit = _fit_laplace(batched, start)
+        if not fit.converged:
+            raise InputError(f"{_NO_MAXIMUM} Give covariance for the proposals, or move start.")
+        covariance = fit.covariance
     root = covariance_root(covariance, len(start), "covariance")
     result = random_walk(
         batched, lambda count: np.tile(start, (count, 1)), root, method, plan, generator(seed)
@@ -124,19 +136,29 @@ def covariance_root(covariance: Any, size: int, name: str) -> Array:
     raise InputError(f"{name} must be a symmetric, positive definite {size} × {size} matrix.")
 
 
+def _floats(values: Any) -> Array:
+    """Empty if the values are not numbers."""
+    try:
+        return np.atleast_1d(np.asarray(values, dtype=float))
+    except (TypeError, ValueError):
+        return np.empty(0)
+
+
 def _prepare(log_density: Callable[..., Any], start: Any, batch: bool) -> tuple[Batched, Array]:
     def batched(points: Array) -> Array:
         points = points.copy()  # the user's function may write to its argument
         values = log_density(points) if batch else [log_density(point) for point in points]
-        values = np.asarray(values, dtype=float).ravel()
+        values = _floats(values).ravel()
         if len(values) != len(points):
             raise InputError("log_density must return one number for each parameter vector.")
+        if (values == np.inf).any():
+            point = points[np.argmax(values == np.inf)]
+            raise InputError(f"log_density is +inf at {point}. Return -inf outside the support.")
         return np.asarray(values)
 
-    try:
-        start = np.atleast_1d(np.asarray(start, dtype=float))
-    except (TypeError, ValueError):
-        start = np.empty(0)
+    if not callable(log_density):
+        raise InputError("log_density must be a function of the parameter vector.")
+    start = _floats(start)
     if start.ndim != 1 or not len(start) or not np.isfinite(start).all():
         raise InputError("start must be a vector of finite numbers, one for each parameter.")
     if not np.isfinite(batched(start[None])[0]):

@@ -38,9 +38,13 @@ def diagnose(draws: Array) -> Diagnostics:
     def block(parameters: slice) -> Array:
         chains = _split(draws[:, :, parameters])
         low, middle, high = np.quantile(chains, [0.05, 0.5, 0.95], axis=(1, 2), keepdims=True)
+        if draws.shape[1] % 2:  # the middle draws, which the split drops, count toward the tails
+            low, high = np.quantile(draws[:, :, parameters], [0.05, 0.95], (0, 1))[..., None, None]
         bulk = _normal_scores(chains, scores)
         r_hat = np.maximum(_r_hat(bulk), _r_hat(_normal_scores(np.abs(chains - middle), scores)))
         tail = np.minimum(_ess((chains <= low) * 1.0), _ess((chains <= high) * 1.0))
+        # Ranks would hide a draw that overflowed.
+        r_hat[~np.isfinite(chains).all((1, 2))] = np.nan
         return np.column_stack([r_hat, _ess(bulk), tail])
 
     return Diagnostics(*map_rows(block, draws.shape[2], size).T)
@@ -48,15 +52,18 @@ def diagnose(draws: Array) -> Diagnostics:
 
 def clearly_mixed(draws: Array, r_hat: float, ess: float) -> bool:
     """A cheap screen, without ranks, that passes only draws far inside the given limits."""
-    if draws.shape[1] < 40:
+    if draws.shape[1] < 40 or draws.shape[0] * draws.shape[1] < 4 * ess:
         return False
     chains = _split(draws)
     chains -= chains.mean((1, 2), keepdims=True)
     length, size = chains.shape[2], chains[0].size
+    # The means of a few chains can agree by chance, so those need a wider margin.
+    freedom = chains.shape[1] - 1
+    margin = max(4, freedom / special.chdtri(freedom, 1 - 1e-6))
     for series in (chains, np.abs(chains)):
         # The spread of the chains' means measures the error of their average directly.
         batch_ess = size * series.var((1, 2)) / (length * series.mean(2).var(1, ddof=1))
-        if not np.all(batch_ess >= max(4 * ess, chains.shape[1] / (r_hat - 1))):
+        if not np.all(batch_ess >= max(margin * ess, chains.shape[1] / (r_hat - 1))):
             return False
     return bool(np.all(np.ptp(chains, axis=2) > 0))
 

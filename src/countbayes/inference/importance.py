@@ -14,6 +14,9 @@ def leave_one_out(log_likelihood: Array) -> tuple[Array, Array]:
     """
     draws = log_likelihood.shape[1]
     tail = int(np.ceil(min(draws / 5, 3 * np.sqrt(draws))))
+    if tail < 5:  # too short a tail to fit: plain weights, and nothing vouches for them
+        density = np.log(draws) - special.logsumexp(-log_likelihood, axis=1)
+        return density, np.full(len(density), np.inf)
     ordered = np.sort(log_likelihood, axis=1)[:, ::-1]
     weights = np.exp(ordered[:, -1:] - ordered)
     cutoff = weights[:, -tail - 1, None]
@@ -21,7 +24,8 @@ def leave_one_out(log_likelihood: Array) -> tuple[Array, Array]:
     quantiles = scale * np.expm1(-shape * np.log1p(-(np.arange(tail) + 0.5) / tail)) / shape
     smoothed = np.where(np.isfinite(shape), np.minimum(cutoff + quantiles, 1), weights[:, -tail:])
     # Weight × likelihood is the same for every draw outside the tail.
-    total = draws - tail + (smoothed / np.maximum(weights[:, -tail:], 1e-300)).sum(1)
+    change = np.maximum(smoothed, 1e-300) / np.maximum(weights[:, -tail:], 1e-300)
+    total = draws - tail + change.sum(1)
     density = ordered[:, -1] + np.log(total / (weights[:, :-tail].sum(1) + smoothed.sum(1)))
     # A failed fit means either constant weights, which are harmless, or a few that dominate.
     failed = np.where(cutoff[:, 0] > 0.5, 0, np.inf)
@@ -47,8 +51,9 @@ def log_evidence(target: Target, laplace: Gaussian, draws: Array) -> float:
     proposal = laplace
     if len(fitting) > 50 * draws.shape[1]:
         white = np.linalg.solve(laplace.root, (fitting - laplace.mean).T)
-        root = np.linalg.cholesky(np.atleast_2d(np.cov(white)))
-        proposal = Gaussian(fitting.mean(0), laplace.root @ root)
+        covariance = np.atleast_2d(np.cov(white))
+        if np.linalg.eigvalsh(covariance)[0] > 1e-8:  # stuck chains span too few directions
+            proposal = Gaussian(fitting.mean(0), laplace.root @ np.linalg.cholesky(covariance))
     fresh = np.random.default_rng(0).standard_normal(held_out.shape)
     visited = np.linalg.solve(proposal.root, (held_out - proposal.mean).T).T
     from_proposal, from_target = (

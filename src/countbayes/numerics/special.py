@@ -33,6 +33,7 @@ def _log_ratio(ratio: Array, excess: Array) -> Array:
 
 
 def poisson_log_pmf(counts: Any, mean: Any) -> Array:
+    counts = np.asarray(counts, dtype=float)
     surplus = mean - counts
     peak = -0.5 * (LOG_TWO_PI + np.log(counts)) - stirling_remainder(counts)
     value = counts * _log_ratio(mean / counts, surplus / counts) - surplus + peak
@@ -48,7 +49,7 @@ def _peak(counts: Any, theta: Any) -> Array:
 
 def negative_binomial_log_pmf(counts: Any, mean: Any, theta: Any) -> Array:
     """Variance mean + mean²/theta; theta may be infinite."""
-    theta = np.minimum(theta, POISSON_THETA)
+    counts, theta = np.asarray(counts, dtype=float), np.minimum(theta, POISSON_THETA)
     ratio = (counts + theta) / (mean + theta)
     excess = (counts - mean) / (mean + theta)
     value = counts * _log_ratio(ratio * (mean / counts), -excess * (theta / counts))
