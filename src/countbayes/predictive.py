@@ -1,6 +1,7 @@
 """Distributions of future counts: for each row, a mixture over parameter values."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -35,7 +36,9 @@ class Components(NamedTuple):
         return bool(np.all(self.theta == np.inf))
 
     def average(self, values: Array) -> Array:
-        return np.asarray(values.mean(1) if self.weights is None else (values * self.weights).sum(1))
+        return np.asarray(
+            values.mean(1) if self.weights is None else (values * self.weights).sum(1)
+        )
 
     def log_base(self, counts: Any) -> Array:
         if self.is_poisson:
@@ -69,6 +72,16 @@ class Components(NamedTuple):
         """Each component's mean and variance."""
         mean = self.scale() * self.mean
         return mean, mean * (1 + self.mean / self.theta + (self.mean - mean))
+
+    def pmfs(self) -> Iterator[Array]:
+        """Each row's P(0), P(1), … by recurrence; a mean past 700 would underflow at the start."""
+        term = self.scale() * np.exp(self.base_zero())
+        yield self.average(self.zero + term * (not self.truncated))
+        slope, ratio = 1 / self.theta, self.mean / (1 + self.mean / self.theta)
+        for count in itertools.count():
+            term *= ratio
+            term *= (1 + count * slope) / (count + 1)
+            yield self.average(term)
 
     def pick(self, chosen: Array) -> "Components":
         """For each row, the components that `chosen` indexes."""
@@ -274,7 +287,9 @@ def _quantile(c: Components, level: Any) -> Array:
     guess, stride = np.round(mean + sd * special.ndtri(level)), np.ceil(sd / 8)
     high = np.where(np.isnan(mean), np.nan, high)
     while (unsettled := high - low > np.maximum(1, 1e-15 * high)).any():
-        middle = np.floor(np.where(high > 8 * (low + 2), np.sqrt(high * (low + 2)), (low + high) / 2))
+        middle = np.floor(
+            np.where(high > 8 * (low + 2), np.sqrt(high * (low + 2)), (low + high) / 2)
+        )
         guess = np.where((guess > low) & (guess < high), guess, middle)
         reached = c.average(c.tail(guess[:, None].clip(0), upper=False)) >= level
         high = np.where(unsettled & reached, guess, high)
@@ -285,16 +300,10 @@ def _quantile(c: Components, level: Any) -> Array:
 
 def _scan(c: Components, level: float) -> Array | None:
     """Quantiles by the pmf's recurrence, a few multiplications a step; None if they lie too far."""
-    term = c.scale() * np.exp(c.base_zero())
-    cumulative = c.average(c.zero + term * (not c.truncated))
-    slope, ratio = 1 / c.theta, c.mean / (1 + c.mean / c.theta)
-    quantile = 0 * cumulative
-    for count in range(2 * _RECURRENCE_REACH):
-        short = cumulative < level
-        if not short.any():
-            return np.asarray(quantile)
+    cumulative, quantile = np.zeros((2, len(c.mean)))
+    for pmf in itertools.islice(c.pmfs(), 2 * _RECURRENCE_REACH):
+        cumulative += pmf
+        if not (short := cumulative < level).any():
+            return np.asarray(quantile + 0 * cumulative)
         quantile += short
-        term *= ratio
-        term *= (1 + count * slope) / (count + 1)
-        cumulative += c.average(term)
     return None

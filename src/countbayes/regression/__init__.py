@@ -1,0 +1,1 @@
+"""Count regression: families, designs, priors, fits, prediction and checks."""

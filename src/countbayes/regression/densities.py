@@ -1,0 +1,69 @@
+"""Standard densities of one number, from which every prior is built."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy import special
+
+from countbayes.numerics import Array
+from countbayes.numerics.special import LOG_TWO_PI
+
+
+class Density(Protocol):
+    def jet(self, x: Array) -> tuple[Array, Array, Array | float]:
+        """The log density and its first two derivatives."""
+
+    def ppf(self, q: Array) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Bell:
+    """Student's t, or the standard normal at infinite `df`."""
+
+    df: float = np.inf
+
+    def jet(self, x: Array) -> tuple[Array, Array, Array | float]:
+        if self.df == np.inf:
+            return -0.5 * (x * x + LOG_TWO_PI), -x, -1.0
+        df, spread = self.df, self.df + x * x
+        constant = -special.betaln(df / 2, 0.5) - 0.5 * np.log(df)
+        value = constant - (df + 1) / 2 * np.log1p(x * x / df)
+        return value, -(df + 1) * x / spread, -(df + 1) * (df - x * x) / spread**2
+
+    def ppf(self, q: Array) -> Array:
+        return np.asarray(special.stdtrit(self.df, q))
+
+
+@dataclass(frozen=True)
+class TowardPoisson:
+    """log theta when 1/√theta is a standard exponential, whose peak is the Poisson."""
+
+    def jet(self, x: Array) -> tuple[Array, Array, Array | float]:
+        spread = np.exp(-x / 2)
+        return -x / 2 - spread - np.log(2), (spread - 1) / 2, -spread / 4
+
+    def ppf(self, q: Array) -> Array:
+        return np.asarray(-2 * np.log(-np.log(q)))
+
+
+@dataclass(frozen=True)
+class LogOfPositive:
+    """The log of centre + scale · bell, truncated to positive values."""
+
+    bell: Bell
+    centre: float
+    scale: float
+
+    @property
+    def _mass(self) -> float:
+        return float(special.stdtr(self.bell.df, self.centre / self.scale))
+
+    def jet(self, x: Array) -> tuple[Array, Array, Array | float]:
+        size = np.exp(x) / self.scale
+        value, slope, bend = self.bell.jet(size - self.centre / self.scale)
+        value = value + x - np.log(self.scale * self._mass)
+        return value, slope * size + 1, bend * size**2 + slope * size
+
+    def ppf(self, q: Array) -> Array:
+        return np.asarray(np.log(self.centre - self.scale * self.bell.ppf((1 - q) * self._mass)))

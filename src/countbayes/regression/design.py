@@ -1,0 +1,204 @@
+"""A model matrix X that multiplies without being expanded: X B, X' R and X' W X.
+
+X = [dense columns, sparse columns] · coding. Factors enter as indicators of their joint cells, and
+the small `coding` matrix turns cells into contrasts, so each row costs one entry for all of them.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from countbayes.numerics import Array
+from countbayes.numerics.threads import slices, threaded_map, threaded_sum
+from countbayes.tables.encoding import Piece
+
+BLOCK_ROWS = 16_384
+_MAX_JOINT_CELLS = 4096
+
+
+@dataclass(frozen=True)
+class Design:
+    dense: Array
+    """Shaped (column, row), so that each column is contiguous."""
+    cells: Any
+    """A CSR matrix with a row for each row, or None."""
+    coding: Any
+
+    @property
+    def rows(self) -> int:
+        return int(self.dense.shape[1])
+
+    @property
+    def width(self) -> int:
+        return int(self.coding.shape[1])
+
+    def take(self, rows: Any) -> "Design":
+        cells = None if self.cells is None else self.cells[rows]
+        return Design(self.dense[:, rows], cells, self.coding)
+
+    def recode(self, matrix: Any) -> "Design":
+        """The design X · matrix."""
+        return Design(self.dense, self.cells, self.coding @ matrix)
+
+    def select(self, columns: Array) -> "Design":
+        return Design(self.dense, self.cells, self.coding[:, columns])
+
+    def astype(self, dtype: Any) -> "Design":
+        cells = None if self.cells is None else self.cells.astype(dtype)
+        return Design(self.dense.astype(dtype), cells, self.coding)
+
+    @cached_property
+    def blocks(self) -> list[tuple[slice, "Design"]]:
+        parts = slices(self.rows, BLOCK_ROWS)
+        return [(part, self.take(part) if len(parts) > 1 else self) for part in parts]
+
+    @cached_property
+    def _cells_transposed(self) -> Any:
+        return self.cells.T
+
+    # The raw products leave the coding out, so that a sum over blocks applies it once.
+
+    def raw_times(self, raw: Array) -> Array:
+        product = np.dot(self.dense.T, raw[: len(self.dense)])
+        if self.cells is not None:
+            product += self.cells @ raw[len(self.dense) :]
+        return np.asarray(product)
+
+    def raw_transpose_times(self, values: Array) -> Array:
+        if self.cells is None:
+            return np.asarray(self.dense @ values)
+        return np.concatenate([self.dense @ values, self._cells_transposed @ values])
+
+    def raw_gram(self, weights: Array, other: "Design") -> list[Any]:
+        """The four dense and sparse quarters of X' W Y."""
+        weighted = self.dense * weights
+        quarters: list[Any] = [weighted @ other.dense.T, 0, 0, 0]
+        if other.cells is not None:
+            quarters[1] = other._cells_transposed @ weighted.T
+        if self.cells is None:
+            return quarters
+        if other is not self:
+            quarters[2] = self._cells_transposed @ (other.dense * weights).T
+        if other is self and self._one_entry_a_row:
+            squares = weights * self.cells.data**2
+            quarters[3] = np.bincount(self.cells.indices, squares, self.cells.shape[1])
+        elif other.cells is not None:
+            quarters[3] = self._cells_transposed @ (sparse.diags_array(weights) @ other.cells)
+        return quarters
+
+    @cached_property
+    def _one_entry_a_row(self) -> bool:
+        return bool(np.all(np.diff(self.cells.indptr) == 1))
+
+    def code_gram(self, quarters: list[Any], other: "Design") -> Array:
+        both_dense, dense_cells, cells_dense, both_cells = quarters
+        if self.cells is None and other.cells is None:
+            return np.asarray(self.coding.T @ both_dense @ other.coding)
+        left, right = len(self.dense), len(other.dense)
+        top = both_dense @ other.coding[:right]
+        if other.cells is not None:
+            top = top + dense_cells.T @ other.coding[right:]
+        gram = self.coding[:left].T @ top
+        if self.cells is not None:
+            coding = self.coding[left:].T
+            gram += (coding @ (dense_cells if other is self else cells_dense)) @ other.coding[
+                :right
+            ]
+            if other.cells is not None:
+                middle = sparse.diags_array(both_cells) if both_cells.ndim == 1 else both_cells
+                inner = coding @ (middle @ other.coding[right:])
+                gram += inner.toarray() if sparse.issparse(inner) else inner
+        return np.asarray(gram)
+
+    def times(self, coefficients: Array) -> Array:
+        return self.raw_times(self.coding @ coefficients)
+
+    def transpose_times(self, values: Array) -> Array:
+        return np.asarray(self.coding.T @ self.raw_transpose_times(values))
+
+    def gram(self, weights: Array) -> Array:
+        quarters = threaded_sum(lambda b: b[1].raw_gram(weights[b[0]], b[1]), self.blocks)
+        return self.code_gram(quarters, self)
+
+    def to_sparse(self) -> Any:
+        parts = [sparse.csr_array(self.dense.T), *([] if self.cells is None else [self.cells])]
+        return sparse.hstack(parts, format="csr") @ sparse.csr_array(self.coding)
+
+
+def from_pieces(pieces: list[Piece], rows: int, width: int) -> Design:
+    if width <= 32 and rows * width <= 200_000:
+        # At this size a sparse product's overhead exceeds the whole dense one.
+        pieces = [column for piece in pieces for column in _expanded(piece)]
+    numbers = [piece for piece in pieces if piece.codes is None]
+    dense = np.empty((len(numbers), rows))
+
+    def fill(index: int) -> None:
+        dense[index] = numbers[index].values
+
+    for_columns(fill, dense)
+    placement = np.zeros((len(numbers), width))
+    placement[np.arange(len(numbers)), [piece.positions[0] for piece in numbers]] = 1
+    coded = _join_factors([_placed(piece, width) for piece in pieces if piece.codes is not None])
+    if not coded:
+        return Design(dense, None, placement)
+    starts = np.cumsum([0, *(piece.coding.shape[0] for piece in coded)])
+    indices = np.column_stack([start + p.codes for start, p in zip(starts, coded, strict=False)])
+    values = np.column_stack([np.ones(rows) if p.values is None else p.values for p in coded])
+    layout = (values.ravel(), indices.ravel(), len(coded) * np.arange(rows + 1))
+    coding = sparse.vstack([sparse.csr_array(placement), *(p.coding for p in coded)], format="csr")
+    return Design(dense, sparse.csr_array(layout, shape=(rows, starts[-1])), compact(coding))
+
+
+def from_matrix(matrix: Any) -> Design:
+    rows, width = matrix.shape
+    if not sparse.issparse(matrix):
+        return from_pieces([Piece(np.array([j]), matrix[:, j]) for j in range(width)], rows, width)
+    columns = sparse.csc_array(matrix, dtype=float)
+    # Mostly full columns are faster dense, and only dense columns can be centred.
+    full = np.diff(columns.indptr) > rows / 2
+    order = np.concatenate([np.flatnonzero(full), np.flatnonzero(~full)])
+    cells = None if full.all() else columns[:, ~full].tocsr()
+    coding = compact(sparse.eye_array(width, format="csr")[order])
+    return Design(np.ascontiguousarray(columns[:, full].toarray().T), cells, coding)
+
+
+def for_columns(function: Any, dense: Array) -> list[Any]:
+    """`function(index)` for each dense column, in threads where that pays."""
+    indices = range(len(dense))
+    return threaded_map(function, indices) if dense.size > 200_000 else [*map(function, indices)]
+
+
+def compact(matrix: Any) -> Any:
+    """Dense while small, as sparse products carry a fixed cost."""
+    if matrix.shape[0] * matrix.shape[1] > 20_000:
+        return sparse.csr_array(matrix)
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def _expanded(piece: Piece) -> list[Piece]:
+    if piece.codes is None:
+        return [piece]
+    table = piece.coding.toarray().T[:, piece.codes] * (1 if piece.values is None else piece.values)
+    return [Piece(*column) for column in zip(piece.positions[:, None], table, strict=True)]
+
+
+def _placed(piece: Piece, width: int) -> Piece:
+    coding = piece.coding
+    layout = (coding.data, piece.positions[coding.indices], coding.indptr)
+    return piece._replace(coding=sparse.csr_array(layout, shape=(coding.shape[0], width)))
+
+
+def _join_factors(pieces: list[Piece]) -> list[Piece]:
+    joined = [piece for piece in pieces if piece.values is not None]
+    last: Any = None
+    for piece in (piece for piece in pieces if piece.values is None):
+        size = piece.coding.shape[0]
+        if last is not None and last.coding.shape[0] * size <= _MAX_JOINT_CELLS:
+            outer, inner = np.divmod(np.arange(last.coding.shape[0] * size), size)
+            coding = joined.pop().coding[outer] + piece.coding[inner]
+            piece = Piece(piece.positions, None, last.codes * size + piece.codes, coding)
+        joined.append(last := piece)
+    return joined

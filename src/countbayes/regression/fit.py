@@ -1,0 +1,260 @@
+"""The result of a regression."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from countbayes.errors import InputError, check_limit, check_whole, suggest
+from countbayes.inference.chains import summarise
+from countbayes.inference.gaussian import Gaussian
+from countbayes.numerics import Array, Seed, generator
+from countbayes.numerics.threads import numerical
+from countbayes.predictive import Components, CountDistribution
+from countbayes.regression import checks, criteria
+from countbayes.regression.joint_prior import JointPrior
+from countbayes.regression.parameters import Parameters
+from countbayes.regression.prediction import Predictions
+from countbayes.regression.problem import Problem
+from countbayes.results import Result
+
+_METHOD_NAMES = {
+    "mle": "maximum likelihood",
+    "laplace": "Laplace approximation",
+    "metropolis": "random-walk Metropolis",
+    "mcmc": "Hamiltonian Monte Carlo",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RegressionFit(Result):
+    method: str
+    converged: bool
+    _reason: str
+    _parameters: Parameters
+    _problem: Problem
+    _prior: JointPrior | None
+    _laplace: Gaussian | None
+
+    @property
+    def family(self) -> str:
+        return self._problem.family.name
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._parameters.index)
+
+    @property
+    def acceptance_rate(self) -> float | None:
+        return self._parameters.chains.acceptance_rate if self._parameters.chains else None
+
+    @property
+    def divergences(self) -> int | None:
+        return self._parameters.chains.divergences if self._parameters.chains else None
+
+    @cached_property
+    @numerical
+    def draws(self) -> Array:
+        """(chain, draw, parameter), in the summary's order; Gaussian for the MLE and Laplace."""
+        draws = self._parameters.shown(self._parameters.draws)
+        draws.flags.writeable = False
+        return draws
+
+    @property
+    @numerical
+    def covariance(self) -> pd.DataFrame:
+        index = self._parameters.index
+        return pd.DataFrame(self._parameters.covariance(), index=index, columns=index)
+
+    def heading(self) -> list[str]:
+        title = (
+            self.family.replace("_", " ").replace("poisson", "Poisson").replace("o inf", "o-inf")
+        )
+        reason = f" ({self._reason})" if self._reason else ""
+        method = f"{len(self._problem.observed.counts):,} rows; {_METHOD_NAMES[self.method]}"
+        if chains := self._parameters.chains:
+            count, length, _ = chains.draws.shape
+            method += f", {count} chains of {length:,} draws, {chains.acceptance_rate:.0%} accepted"
+        lines = [f"{title[0].upper()}{title[1:]} regression{reason}", method]
+        if self.method == "mle":
+            lines.append(
+                f"Log-likelihood {self.log_likelihood:.2f}, deviance {self.deviance:.2f}, "
+                f"AIC {self.aic:.2f}"
+            )
+        return [*lines, *self._parameters.notes, *([] if self.converged else ["NOT CONVERGED"])]
+
+    @numerical
+    def summary(
+        self, *, level: float = 0.95, robust: bool = False, priors: bool = False
+    ) -> pd.DataFrame:
+        """One row a parameter. `robust` gives the MLE sandwich errors; `priors` adds a column."""
+        parameters = self._parameters
+        if robust and self.method != "mle":
+            raise InputError("Robust errors belong to the MLE. Fit with method='mle'.")
+        root = criteria.sandwich_root(self._problem, parameters) if robust else None
+        table = parameters.table(level, root)
+        if self.method == "mle":
+            table = parameters.with_tests(table)
+        if priors:
+            table["prior"] = [
+                self._prior.descriptions[j] if self._prior else "none" for j in parameters.order
+            ]
+        return table
+
+    @numerical
+    def rate_ratios(self, *, level: float = 0.95, robust: bool = False) -> pd.DataFrame:
+        """The summary of exp(β), for the mean's coefficients."""
+        width = self._problem.predictors["mean"].design.width
+        table = self.summary(level=level, robust=robust).iloc[:width].copy()
+        columns = ["estimate", "sd", "lower", "upper"]
+        if self._parameters.chains:
+            table[columns] = summarise(np.exp(self.draws[..., :width]), level).to_numpy()
+        else:
+            ratios = np.exp(table[columns])
+            table[columns] = ratios.assign(sd=ratios["estimate"] * table["sd"])
+        return table
+
+    @numerical
+    def expected(
+        self, new: Any = None, *, exposure: Any = None, offset: Any = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """Each row's mean count. Without `new`, the rows are those of the fit."""
+        return self._predictions(new, exposure, offset).expected(level)
+
+    @numerical
+    def predict(
+        self, new: Any = None, *, exposure: Any = None, offset: Any = None, plug_in: bool = False
+    ) -> CountDistribution:
+        """The distribution of each row's next count, averaged over the posterior."""
+        points = self._parameters.point[None] if plug_in else self._points
+        return self._predictions(new, exposure, offset).distribution(points)
+
+    @numerical
+    def prior_predict(
+        self,
+        new: Any = None,
+        *,
+        exposure: Any = None,
+        offset: Any = None,
+        draws: int = 4000,
+        seed: Seed = 0,
+    ) -> CountDistribution:
+        """The distribution of each row's count under the prior alone."""
+        if self._prior is None:
+            raise InputError("The MLE has no prior. Fit with method='laplace' or 'auto'.")
+        points = self._prior.sample(check_whole("draws", draws), generator(seed))
+        return self._predictions(new, exposure, offset).distribution(
+            points @ self._problem.to_user.T
+        )
+
+    @numerical
+    def effect(self, column: str, *, level: float = 0.95) -> pd.DataFrame:
+        """The mean count at exposure 1 as `column` varies, the others at their median or mode."""
+        observed = self._problem.observed
+        if observed.typical is None or column not in observed.reader.covariates:
+            hint = suggest(column, observed.reader.covariates)
+            raise InputError(f"The formula has no covariate {column!r}. {hint}")
+        rows = observed.typical[observed.reader.covariates].dropna()
+        typical, values = {}, rows[column].drop_duplicates().sort_values()
+        for name, series in rows.items():
+            numeric = series.dtype.kind in "iuf"
+            typical[name] = (
+                series.quantile(0.5, interpolation="lower") if numeric else series.mode()[0]
+            )
+        if values.dtype.kind in "iuf" and len(values) > 100:
+            # Observed values stay valid under any transformation, C() included.
+            wanted = np.linspace(values.iloc[0], values.iloc[-1], 100)
+            values = values.iloc[np.unique(values.searchsorted(wanted).clip(0, len(values) - 1))]
+        grid = pd.DataFrame(typical | {column: values.to_numpy()})
+        return pd.concat([grid[[column]], self.expected(grid, exposure=1, level=level)], axis=1)
+
+    @cached_property
+    @numerical
+    def log_likelihood(self) -> float:
+        return criteria.total(self._problem, self._fitted)
+
+    @cached_property
+    @numerical
+    def deviance(self) -> float:
+        """Twice the log-likelihood lost against a mean for each row, at the fitted theta."""
+        counts = self._problem.observed.counts[:, None]
+        if "zeros" in self._problem.family.predictors:
+            return np.nan
+        saturated = criteria.total(self._problem, self._fitted._replace(mean=counts))
+        return 2 * (saturated - self.log_likelihood)
+
+    @property
+    def aic(self) -> float:
+        return 2 * (self._parameters.rank - self.log_likelihood)
+
+    @cached_property
+    @numerical
+    def log_evidence(self) -> float | None:
+        """By Laplace's formula or, from chains, bridge sampling; None without a proper prior."""
+        if self._prior is None or self._laplace is None or self._prior.flat.any():
+            return None
+        at_mode = self._at(self._parameters.gaussian.mean)
+        return criteria.log_evidence(
+            self._problem, self._prior, self._laplace, self._parameters, at_mode
+        )
+
+    @property
+    def separated(self) -> Array | None:
+        """For the MLE, whether each input row's fitted mean goes to 0."""
+        if self.method != "mle":
+            return None
+        complete = self._problem.observed.rows.complete
+        separated = np.zeros(len(complete), dtype=bool)
+        separated[complete] = self._parameters.limits[0] < 0
+        return separated
+
+    @numerical
+    def check(self, *, seed: Seed = 0) -> checks.Checks:
+        """Compare the data's dispersion, zeros and PIT values with what the fit predicts."""
+        return checks.check(self._problem, self._training, self._points, generator(seed))
+
+    @numerical
+    def loo(self) -> criteria.LeaveOneOut:
+        """Leave-one-out predictive accuracy, by Pareto-smoothed importance sampling."""
+        return criteria.leave_one_out(self._problem, self._training, self._points)
+
+    @numerical
+    def pointwise_log_likelihood(self) -> Array:
+        """Shaped (chain, draw, fitted row), without the rows' weights."""
+        counts = self._problem.observed.counts
+        way_out = "Use fit.loo(), which works in blocks."
+        check_limit("values", len(counts) * len(self._points), 50_000_000, way_out)
+        table = self._at(self._points).log_pmf(counts[:, None]).T
+        return table.reshape(*self._parameters.draws.shape[:2], -1)
+
+    @property
+    def _points(self) -> Array:
+        return self._parameters.draws.reshape(-1, len(self._parameters.names))
+
+    @cached_property
+    def _training(self) -> Predictions:
+        """The fitted rows, with the user's coefficients acting on the standardised designs."""
+        rows = self._problem.observed.rows
+        designs = {
+            kind: p.design.recode(p.from_user) for kind, p in self._problem.predictors.items()
+        }
+        rows = replace(rows, designs=designs)
+        return Predictions(self._problem.family, self._parameters, rows, self._parameters.limits)
+
+    @cached_property
+    def _fitted(self) -> Components:
+        return self._at(self._parameters.point)
+
+    def _at(self, points: Array) -> Components:
+        used = np.flatnonzero(self._training.rows.complete)
+        return self._training.components(self._training.raw(np.atleast_2d(points)), used)
+
+    def _predictions(self, new: Any, exposure: Any, offset: Any) -> Predictions:
+        if new is not None:
+            rows = self._problem.observed.reader.read(new, exposure, offset)
+            return Predictions(self._problem.family, self._parameters, rows)
+        if exposure is not None or offset is not None:
+            raise InputError("An exposure or offset needs its rows: pass the data as well.")
+        return self._training

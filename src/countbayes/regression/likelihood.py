@@ -1,0 +1,172 @@
+"""The log-likelihood and its derivatives, as sums over row blocks."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from countbayes.inference.newton import Derivatives
+from countbayes.numerics import Array
+from countbayes.numerics.derivatives import Jet, negative_binomial_coefficient
+from countbayes.numerics.threads import slices, threaded_sum
+from countbayes.regression.design import BLOCK_ROWS, Design
+from countbayes.regression.families import Family
+
+# Rows × points in one tile, so that a family's work arrays stay in the core's cache.
+_TILE = 32_768
+
+
+class _Block(NamedTuple):
+    counts: Array
+    weights: Array
+    designs: list[Design]
+    offsets: list[Array | None]
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """Parameters are the coefficients of `designs`, one design for each predictor, end to end.
+
+    Values leave out terms that are constant in the parameters.
+    """
+
+    family: Family
+    counts: Array
+    weights: Array | None
+    designs: list[Design]
+    offsets: list[Array | None]
+    _blocks: dict[int, list[_Block]] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def parts(self) -> list[slice]:
+        ends = np.cumsum([design.width for design in self.designs])
+        return [slice(end - d.width, end) for end, d in zip(ends, self.designs, strict=True)]
+
+    @cached_property
+    def row_weights(self) -> Array:
+        return np.ones(len(self.counts)) if self.weights is None else self.weights
+
+    def take(self, rows: Any) -> "Likelihood":
+        return replace(
+            self,
+            counts=self.counts[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            designs=[design.take(rows) for design in self.designs],
+            offsets=[None if offset is None else offset[rows] for offset in self.offsets],
+        )
+
+    def predictors(self, point: Array) -> list[Array]:
+        return [
+            design.times(point[part]) + (0 if offset is None else offset)
+            for design, part, offset in zip(self.designs, self.parts, self.offsets, strict=True)
+        ]
+
+    @cached_property
+    def _constant(self) -> list[bool]:
+        """Predictors that are equal in all rows, and so are computed once for a block."""
+        return [
+            i > 0 and offset is None and d.cells is None and bool(np.all(d.dense == d.dense[:, :1]))
+            for i, (d, offset) in enumerate(zip(self.designs, self.offsets, strict=True))
+        ]
+
+    @cached_property
+    def _count_table(self) -> tuple[Array, Array] | None:
+        """With one theta for all rows, its gamma functions need only the distinct counts."""
+        if "dispersion" not in self.family.predictors or not self._constant[1]:
+            return None
+        values, inverse = np.unique(self.counts, return_inverse=True)
+        return values[:, None], np.bincount(inverse, self.row_weights)
+
+    def _split(self, size: int) -> list[_Block]:
+        if size not in self._blocks:
+            self._blocks[size] = [
+                _Block(
+                    self.counts[part, None],
+                    self.row_weights[part],
+                    [design.take(part) for design in self.designs],
+                    [None if offset is None else offset[part, None] for offset in self.offsets],
+                )
+                for part in slices(len(self.counts), size)
+            ]
+        return self._blocks[size]
+
+    def _jet(self, block: _Block, raw: list[Array], order: int) -> Jet:
+        predictors = []
+        for design, coefficients, offset, constant in zip(
+            block.designs, raw, block.offsets, self._constant, strict=True
+        ):
+            values = (design.take(slice(1)) if constant else design).raw_times(coefficients)
+            if offset is not None:
+                values += offset
+            predictors.append(values)
+        jet = self.family.kernel(block.counts, predictors, order)
+        if "dispersion" in self.family.predictors and self._count_table is None:
+            extra = negative_binomial_coefficient(block.counts, predictors[1], order)
+            jet.value[...] += extra.value
+            if order > 0:
+                jet.first[1] += extra.first[0]
+            if order > 1:
+                jet.second[1][1] += extra.second[0][0]
+        return jet
+
+    def _sums(self, points: Array, order: int, size: int) -> tuple[Array, Array, Array]:
+        """Values, gradients as columns and, for one point, the Hessian."""
+        raw = [d.coding @ points[:, p].T for d, p in zip(self.designs, self.parts, strict=True)]
+        pairs = [*combinations_with_replacement(range(len(raw)), 2)] if order > 1 else []
+
+        def add_block(block: _Block) -> list[Any]:
+            jet, designs = self._jet(block, raw, order), block.designs
+            sums = [block.weights @ jet.value]
+            for design, scores in zip(designs, jet.first, strict=False):
+                weighted = scores if self.weights is None else scores * block.weights[:, None]
+                sums.append(design.raw_transpose_times(weighted))
+            for j, i in pairs:
+                sums += designs[i].raw_gram(jet.second[i][j].ravel() * block.weights, designs[j])
+            return sums
+
+        values, *sums = threaded_sum(add_block, self._split(size))
+        gradients = np.zeros((points.shape[1], len(points)))
+        hessian = np.zeros((points.shape[1] * (order > 1),) * 2)
+        for design, part in zip(self.designs, self.parts, strict=True) if order else ():
+            gradients[part] = design.coding.T @ sums.pop(0)
+        for index, (j, i) in enumerate(pairs):
+            gram = self.designs[i].code_gram(sums[4 * index : 4 * index + 4], self.designs[j])
+            hessian[self.parts[i], self.parts[j]] = gram
+            hessian[self.parts[j], self.parts[i]] = gram.T
+        if self._count_table is not None:
+            (counts, totals), part = self._count_table, self.parts[1]
+            row = self.designs[1].dense[:, 0] @ self.designs[1].coding
+            extra = negative_binomial_coefficient(counts, points[:, part] @ row, order)
+            values = values + totals @ extra.value
+            if order > 0:
+                gradients[part] += np.outer(row, totals @ extra.first[0])
+            if order > 1:
+                hessian[part, part] += np.outer(row, row) * (totals @ extra.second[0][0])
+        return values, gradients, hessian
+
+    def derivatives(self, point: Array) -> Derivatives:
+        values, gradients, hessian = self._sums(point[None], 2, BLOCK_ROWS)
+        return values[0], gradients[:, 0], -hessian
+
+    def batch(self, points: Array, order: int) -> tuple[Array, Array]:
+        """Values and, if `order` is 1, gradients, for each row of `points`."""
+        groups = [points[part] for part in slices(len(points), 64)]
+        size = tile_rows(self.designs[0], len(groups[-1]), _TILE)
+        values, gradients, _ = zip(*(self._sums(g, order, size) for g in groups), strict=True)
+        return np.concatenate(values), np.concatenate(gradients, axis=1).T
+
+    def row_scores(self, point: Array) -> list[Array]:
+        """Each row's derivative in each predictor."""
+        predictors = self.predictors(point)
+        scores = self.family.kernel(self.counts, predictors, 1).first
+        if "dispersion" in self.family.predictors:
+            scores[1] += negative_binomial_coefficient(self.counts, predictors[1], 1).first[0]
+        return scores
+
+
+def tile_rows(design: Design, points: int, values: int) -> int:
+    """A power of two, so that few splits are kept; large enough to repay a sum over the cells."""
+    cells = 0 if design.cells is None else design.cells.shape[1]
+    return 1 << max(values // points, 2 * cells, 1).bit_length() - 1

@@ -1,0 +1,134 @@
+"""The MLE, including where it lies at infinity.
+
+Separation of the mean is found exactly before fitting. Theta and the zeros can run off too, as
+when the counts are not overdispersed: there Newton's step stays large while its gain vanishes.
+Either way the runaway rows are fixed at their limit, and what remains is fitted.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from countbayes.inference.gaussian import Gaussian
+from countbayes.inference.newton import Maximum, maximise
+from countbayes.numerics import Array
+from countbayes.regression.design import Design
+from countbayes.regression.identification import independent_columns, null_space, separate
+from countbayes.regression.likelihood import Likelihood
+from countbayes.regression.problem import Problem
+
+# A predictor this far out is at its limit to double precision.
+_FAR = 60.0
+
+
+class Estimate(NamedTuple):
+    gaussian: Gaussian
+    """The finite part, with zeros for what is not determined."""
+    converged: bool
+    directions: list[Array]
+    """The estimate runs to infinity along each of these; earlier ones dominate."""
+    collinear: Array
+    undetermined: Array
+    """Columns that span the directions which the remaining rows leave free."""
+    limits: list[Array]
+    """For each predictor and row: −1 or 1 if it is infinite, else 0."""
+
+
+def estimate(problem: Problem, start: Array) -> Estimate:
+    whole, family = problem.likelihood, problem.family
+    counts, parts, mean = whole.counts, whole.parts, whole.designs[0]
+    informs = [family.informs(kind, counts) for kind in family.predictors]
+    limits = [np.zeros(len(counts), dtype=np.int8) for _ in parts]
+    directions: list[Array] = []
+    # If the rows that pin the mean have full rank, nothing is collinear or separated.
+    pinned = mean.gram((counts > family.floor) * 1.0)
+    regular = independent_columns(pinned).all()
+    usable = [
+        np.ones(mean.width, dtype=bool)
+        if i == 0 and regular
+        else independent_columns(d.gram(rows * 1.0))
+        for i, (d, rows) in enumerate(zip(whole.designs, informs, strict=True))
+    ]
+    collinear, kept = ~np.concatenate(usable), np.concatenate(usable)
+    undetermined = np.zeros((len(start), 0))
+    if not regular:
+        free = _embedded(null_space(pinned[np.ix_(usable[0], usable[0])]), usable[0])
+        separated, direction = separate(mean, free, counts == family.floor)
+        if separated.any():
+            limits[0][separated] = -1
+            directions.append(np.concatenate([direction, np.zeros(len(start) - mean.width)]))
+    for _ in range(6):
+        rows, likelihood = np.ones(len(counts), dtype=bool), whole
+        if directions or collinear.any():
+            rows = ~_settled(problem, limits)
+            active = [rows & (limit == 0) & i for limit, i in zip(limits, informs, strict=True)]
+            if family.floor and len(parts) > 2:
+                active[1] &= limits[0] == 0
+            likelihood, kept, undetermined = _reduced(whole, limits, active, usable, rows)
+        found = _climb(likelihood, start[kept], problem.max_step()[kept])
+        step = _embedded(found.step[:, None], kept)[:, 0]
+        drift = [
+            design.times(step[part]) for design, part in zip(whole.designs, parts, strict=True)
+        ]
+        running = [
+            rows & i & (limit == 0) & (np.abs(moves) > 0.02)
+            for moves, limit, i in zip(drift, limits, informs, strict=True)
+        ]
+        if not found.converged or not np.any(running):
+            break
+        for limit, moves, runs, part in zip(limits, drift, running, parts, strict=True):
+            limit[runs] = np.sign(moves[runs])
+            step[part] *= runs.any()
+        directions.append(np.where(np.abs(step) > 1e-4 * np.abs(step).max(), step, 0))
+    try:
+        root = Gaussian.from_curvature(found.point, found.curvature).root
+    except np.linalg.LinAlgError:
+        root = np.full(found.curvature.shape, np.nan)
+    gaussian = Gaussian(_embedded(found.point[:, None], kept)[:, 0], _embedded(root, kept))
+    converged = bool(found.converged and np.isfinite(root).all() and not np.any(running))
+    return Estimate(gaussian, converged, directions, collinear, undetermined, limits)
+
+
+def _climb(likelihood: Likelihood, start: Array, max_step: Array) -> Maximum:
+    if not len(start) or not len(likelihood.counts):
+        return Maximum(start, np.zeros(()), np.zeros((len(start),) * 2), start, np.ones((), bool))
+    return maximise(likelihood.derivatives, start, max_step=max_step, tolerance=1e-13)
+
+
+def _embedded(matrix: Array, mask: Array) -> Array:
+    whole = np.zeros((len(mask), matrix.shape[1]))
+    whole[mask] = matrix
+    return whole
+
+
+def _settled(problem: Problem, limits: list[Array]) -> Array:
+    """Zero counts that have become certain, and so say nothing of any parameter."""
+    certain = np.zeros(len(limits[0]), dtype=bool)
+    for kind, limit in zip(problem.family.predictors, limits, strict=True):
+        certain |= limit > 0 if kind == "zeros" else (limit < 0) & (problem.family.floor == 0)
+    return np.asarray(certain & (problem.observed.counts == 0))
+
+
+def _reduced(
+    whole: Likelihood, limits: list[Array], active: list[Array], usable: list[Array], rows: Array
+) -> tuple[Likelihood, Array, Array]:
+    """The likelihood in the columns that the `active` rows determine; those; and the rest."""
+    designs: list[Design] = []
+    kept, free, offsets = [], [], []
+    for i, (design, columns, part) in enumerate(
+        zip(whole.designs, usable, whole.parts, strict=True)
+    ):
+        gram = design.select(columns).gram(active[i] * 1.0)
+        keep = columns.copy()
+        keep[columns] = independent_columns(gram)
+        basis = _embedded(null_space(gram), columns)
+        free.append(np.pad(basis, ((part.start, whole.parts[-1].stop - part.stop), (0, 0))))
+        kept.append(keep)
+        designs.append(design.select(keep))
+        offset = whole.offsets[i]
+        if limits[i].any():
+            offset = _FAR * limits[i] + (0 if offset is None else offset * (limits[i] == 0))
+        offsets.append(offset)
+    reduced = replace(whole, designs=designs, offsets=offsets)
+    return reduced if rows.all() else reduced.take(rows), np.concatenate(kept), np.hstack(free)

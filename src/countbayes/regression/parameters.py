@@ -1,0 +1,167 @@
+"""What a fit has learned about its parameters, and the tables that show it."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr, ndtri
+
+from countbayes.errors import listed, tail_probabilities
+from countbayes.inference.chains import Chains, summarise
+from countbayes.inference.gaussian import Gaussian
+from countbayes.numerics import Array
+from countbayes.regression.identification import NEGLIGIBLE
+from countbayes.regression.maximum_likelihood import Estimate
+from countbayes.regression.problem import Problem
+from countbayes.results import Immutable
+
+_GAUSSIAN_DRAWS = 4000
+
+
+@dataclass(frozen=True, eq=False)
+class Parameters(Immutable):
+    """Coefficients of the user's columns, in the family's order, with theta as its log."""
+
+    names: list[str]
+    order: Array
+    """The order in which they are shown."""
+    is_theta: Array
+    gaussian: Gaussian
+    chains: Chains | None
+    draw_count: int
+    seed: int
+    directions: list[Array] = field(default_factory=list)
+    """The MLE runs to infinity along each of these; earlier ones dominate."""
+    extremes: dict[int, float] = field(default_factory=dict)
+    """Estimates that are infinite, or NaN because the data do not determine them."""
+    limits: list[Array] = field(default_factory=list)
+    notes: tuple[str, ...] = ()
+    dropped: int = 0
+
+    @property
+    def rank(self) -> int:
+        return len(self.names) - self.dropped
+
+    @staticmethod
+    def layout(problem: Problem) -> tuple[Array, Array]:
+        kinds = np.repeat(
+            [*problem.predictors], [len(p.names) for p in problem.predictors.values()]
+        )
+        dispersion = kinds == "dispersion"
+        return np.argsort(dispersion, kind="stable"), dispersion & (
+            np.array(problem.names) == "theta"
+        )
+
+    @classmethod
+    def from_posterior(
+        cls,
+        problem: Problem,
+        laplace: Gaussian,
+        chains: Chains | None,
+        draws: int | None,
+        seed: int,
+    ) -> "Parameters":
+        gaussian = Gaussian(problem.to_user @ laplace.mean, problem.to_user @ laplace.root)
+        return cls(
+            problem.names, *cls.layout(problem), gaussian, chains, draws or _GAUSSIAN_DRAWS, seed
+        )
+
+    @classmethod
+    def from_estimate(
+        cls, problem: Problem, found: Estimate, draws: int | None, seed: int
+    ) -> "Parameters":
+        def to_user(vectors: Array) -> Array:
+            moved = problem.to_user @ vectors
+            return np.where(
+                np.abs(moved) > NEGLIGIBLE * (abs(problem.to_user) @ np.abs(vectors)), moved, 0
+            )
+
+        names, notes = problem.names, []
+        directions = [to_user(direction) for direction in found.directions]
+        lost = np.flatnonzero(to_user(found.undetermined).any(1))
+        extremes = dict.fromkeys(map(int, lost), np.nan)
+        for direction in reversed(directions):
+            extremes |= {int(j): np.inf * np.sign(direction[j]) for j in lost if direction[j]}
+        finite = cls.from_posterior(problem, found.gaussian, None, draws, seed)
+        # An infinite theta is the Poisson fit: an ordinary answer that needs no warning.
+        odd = [names[j] for j, value in extremes.items() if not (finite.is_theta[j] and value > 0)]
+        if odd:
+            separated = int((found.limits[0] < 0).sum())
+            cause = f": {separated:,} separated rows have a fitted mean of 0" if separated else ""
+            notes.append(
+                f"No finite maximum likelihood estimate exists for {listed(odd)}{cause}. "
+                "A prior gives finite answers: use method='auto'."
+            )
+        if len(dropped := np.flatnonzero(found.collinear)):
+            extremes |= dict.fromkeys(map(int, dropped), np.nan)
+            notes.append(
+                f"Dropped as collinear with earlier columns: {listed(names[j] for j in dropped)}."
+            )
+        return replace(
+            finite,
+            directions=directions,
+            extremes=extremes,
+            limits=found.limits,
+            notes=tuple(notes),
+            dropped=len(dropped),
+        )
+
+    @cached_property
+    def draws(self) -> Array:
+        """Shaped (chain, draw, parameter); only the finite part of an MLE."""
+        if self.chains is not None:
+            return self.chains.draws
+        return self.gaussian.balanced_draws(self.draw_count, np.random.default_rng(self.seed))[None]
+
+    @cached_property
+    def point(self) -> Array:
+        """The finite part of the estimate that the summary shows."""
+        if self.chains is None:
+            return self.gaussian.mean
+        point = self.draws.mean((0, 1))
+        point[self.is_theta] = np.log(np.exp(self.draws[..., self.is_theta]).mean((0, 1)))
+        return np.asarray(point)
+
+    def shown(self, values: Array) -> Array:
+        """Parameter vectors as users see them."""
+        values = values.copy()
+        values[..., list(self.extremes)] = list(self.extremes.values())
+        values[..., self.is_theta] = np.exp(values[..., self.is_theta])
+        return values[..., self.order]
+
+    @property
+    def index(self) -> pd.Index:
+        return pd.Index([self.names[j] for j in self.order], name="parameter")
+
+    def covariance(self, root: Array | None = None) -> Array:
+        if self.chains is not None:
+            return np.atleast_2d(np.cov(self.shown(self.draws).reshape(-1, len(self.names)).T))
+        root = self._shown_root(root)
+        return np.asarray(root @ root.T)
+
+    def _shown_root(self, root: Array | None) -> Array:
+        """By the delta method; NaN where there is no finite estimate."""
+        slopes = np.where(self.is_theta, np.exp(self.point), 1)
+        slopes[list(self.extremes)] = np.nan
+        root = self.gaussian.root if root is None else root
+        return np.asarray((np.pad(root, ((0, 0), (0, 1))) * slopes[:, None])[self.order])
+
+    def table(self, level: float, root: Array | None = None) -> pd.DataFrame:
+        if self.chains is not None:
+            found = self.chains.diagnostics
+            table = summarise(self.shown(self.draws), level).set_axis(self.index)
+            return table.assign(ess=found.ess[self.order], r_hat=found.r_hat[self.order])
+        linear_sd = np.linalg.norm(self.gaussian.root if root is None else root, axis=1)
+        sd = np.linalg.norm(self._shown_root(root), axis=1)
+        lower, upper = (
+            self.shown(self.point + ndtri(q) * linear_sd) + 0 * sd
+            for q in tail_probabilities(level)
+        )
+        columns = {"estimate": self.shown(self.point), "sd": sd, "lower": lower, "upper": upper}
+        return pd.DataFrame(columns, index=self.index)
+
+    def with_tests(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Wald tests of zero, which is no hypothesis for theta."""
+        z = (table["estimate"] / table["sd"]).mask(self.is_theta[self.order])
+        return table.assign(z=z, p_value=2 * ndtr(-np.abs(z)))

@@ -1,0 +1,83 @@
+"""Likelihood times prior: its mode, and the target that samplers see."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from countbayes.errors import InputError, listed
+from countbayes.inference.gaussian import Gaussian
+from countbayes.inference.newton import Derivatives, maximise
+from countbayes.numerics import Array
+from countbayes.regression.identification import independent_columns, null_space, separate
+from countbayes.regression.joint_prior import JointPrior
+from countbayes.regression.likelihood import Likelihood
+from countbayes.regression.poisson_kernel import PoissonKernel, fastest_kernel
+from countbayes.regression.problem import Problem
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The log density, up to a constant."""
+
+    likelihood: Likelihood | PoissonKernel
+    prior: JointPrior
+
+    def log_density(self, points: Array) -> Array:
+        return np.asarray(self.likelihood.batch(points, 0)[0] + self.prior.batch(points, 0)[0])
+
+    def with_gradient(self, points: Array) -> tuple[Array, Array]:
+        data, prior = self.likelihood.batch(points, 1), self.prior.batch(points, 1)
+        return data[0] + prior[0], data[1] + prior[1]
+
+    def accelerated(self, laplace: Gaussian) -> "Posterior":
+        if isinstance(self.likelihood, Likelihood) and self.likelihood.family.name == "poisson":
+            return replace(self, likelihood=fastest_kernel(self.likelihood, laplace))
+        return self
+
+
+def laplace_fit(problem: Problem, prior: JointPrior, start: Array) -> tuple[Gaussian, bool]:
+    def objective(point: Array) -> Derivatives:
+        data, belief = problem.likelihood.derivatives(point), prior.derivatives(point)
+        return data[0] + belief[0], data[1] + belief[1], data[2] + belief[2]
+
+    found = maximise(objective, start, max_step=problem.max_step())
+    try:
+        return Gaussian.from_curvature(found.point, found.curvature), bool(found.converged)
+    except np.linalg.LinAlgError:
+        raise InputError(
+            "The posterior has no clear peak. Leave start out, use a tighter prior, or remove "
+            "columns that repeat others."
+        ) from None
+
+
+def check_proper(problem: Problem, prior: JointPrior) -> None:
+    """Refuse flat priors along any direction in which the likelihood does not fall away."""
+    mean, counts, family = problem.predictors["mean"], problem.observed.counts, problem.family
+    flat = prior.flat[: mean.design.width]
+    if not flat.any():
+        return
+    design, to_user = mean.design, mean.to_user
+    if not flat.all():
+        # The directions that no proper prior restrains.
+        matrix = prior.matrix @ np.eye(len(prior.flat))
+        basis = np.linalg.inv(matrix)[: design.width, prior.flat]
+        design, to_user = design.recode(basis), to_user @ basis
+    free = null_space(design.gram((counts > family.floor) * 1.0))
+    if not free.shape[1]:
+        return
+    direction = free.sum(1)
+    # Inflated zeros stay possible at any mean, so they restrain it in neither direction.
+    if "zeros" not in family.predictors or family.floor:
+        informed = design.gram(family.informs("mean", counts) * 1.0)
+        if independent_columns(informed).all():
+            separated, direction = separate(design, free, counts == family.floor)
+            if not separated.any():
+                return
+        else:
+            direction = null_space(informed).sum(1)
+    moves = np.abs(to_user @ direction) > 1e-7 * (abs(to_user) @ np.abs(direction))
+    raise InputError(
+        "With a flat prior the posterior is improper: the data do not bound "
+        f"{listed(name for name, moved in zip(mean.names, moves, strict=True) if moved)} (no "
+        "events there, or collinear columns). Use the default prior or a Normal one."
+    )

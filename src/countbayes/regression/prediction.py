@@ -1,0 +1,125 @@
+"""Means and predictive distributions of rows, from any fit's draws."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from countbayes.errors import tail_probabilities
+from countbayes.inference.chains import summarise
+from countbayes.numerics import Array
+from countbayes.numerics.threads import map_rows
+from countbayes.predictive import Components, CountDistribution
+from countbayes.regression.design import Design
+from countbayes.regression.families import Family
+from countbayes.regression.identification import NEGLIGIBLE
+from countbayes.regression.parameters import Parameters
+from countbayes.regression.rows import Rows
+
+_COLUMNS = ["estimate", "sd", "lower", "upper"]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A model's parameters applied to rows. Incomplete rows give NaN."""
+
+    family: Family
+    parameters: Parameters
+    rows: Rows
+    limits: list[Array] | None = None
+    """Where each predictor is infinite, if that is known already."""
+
+    @cached_property
+    def _designs(self) -> list[tuple[Design, slice]]:
+        designs = [self.rows.designs[kind] for kind in self.family.predictors]
+        ends = np.cumsum([design.width for design in designs])
+        return [(d, slice(end - d.width, end)) for d, end in zip(designs, ends, strict=True)]
+
+    @cached_property
+    def _offsets(self) -> list[Array]:
+        offsets = []
+        for i, (design, part) in enumerate(self._designs):
+            offset = self.rows.offsets.get(self.family.predictors[i], np.zeros(design.rows))
+            signs = self.limits[i] if self.limits else np.zeros(design.rows)
+            for direction in [] if self.limits else self.parameters.directions:
+                moves = design.times(direction[part])
+                cells = None if design.cells is None else abs(design.cells)
+                size = Design(abs(design.dense), cells, abs(design.coding)).times(
+                    abs(direction[part])
+                )
+                signs = np.where(
+                    (signs == 0) & (abs(moves) > 10 * NEGLIGIBLE * size), np.sign(moves), signs
+                )
+            offsets.append(np.where(signs == 0, offset, signs * np.inf) if signs.any() else offset)
+        return offsets
+
+    @cached_property
+    def _places(self) -> Array:
+        return np.maximum(np.cumsum(self.rows.complete) - 1, 0)
+
+    def raw(self, points: Array) -> list[Array]:
+        return [design.coding @ points[:, part].T for design, part in self._designs]
+
+    def _linear(self, raw: list[Array], positions: Array, *, offsets: bool = True) -> list[Array]:
+        known, places = self.rows.complete[positions], self._places[positions]
+        if not known.any():
+            return [np.full((len(positions), part.shape[1]), np.nan) for part in raw]
+        linear = []
+        for (design, _), part, offset in zip(self._designs, raw, self._offsets, strict=True):
+            values = design.take(places).raw_times(part)
+            if offsets:
+                values += offset[places, None]
+            values[~known] = np.nan
+            linear.append(values)
+        return linear
+
+    def components(self, raw: list[Array], positions: Array) -> Components:
+        components = self.family.components(self._linear(raw, positions))
+        if components.truncated and self.rows.complete.any():
+            # Without exposure there are no events, whatever the hurdle.
+            idle = self.rows.offsets["mean"][self._places[positions], None] == -np.inf
+            components = components._replace(zero=np.where(idle, 1.0, components.zero))
+        return components
+
+    def distribution(self, points: Array) -> CountDistribution:
+        raw = self.raw(points)
+        rows = len(self.rows.labels)
+        return CountDistribution(lambda at: self.components(raw, at), rows, len(points), True)
+
+    def expected(self, level: float) -> pd.DataFrame:
+        parameters, positions = self.parameters, np.arange(len(self.rows.labels))
+        if parameters.chains is not None:
+            raw = self.raw(parameters.draws.reshape(-1, len(parameters.names)))
+
+            def block(part: slice) -> Array:
+                means = self.components(raw, positions[part]).moments()[0]
+                return np.asarray(summarise(means.T, level)) if len(means) else np.empty((0, 4))
+
+        else:
+            centre, raw = self.raw(parameters.point[None]), self.raw(parameters.gaussian.root.T)
+
+            def block(part: slice) -> Array:
+                return self._delta_method(centre, raw, positions[part], level)
+
+        table = map_rows(block, len(positions), raw[0].shape[1] // 4)
+        return pd.DataFrame(table, index=self.rows.labels, columns=_COLUMNS)
+
+    def _delta_method(
+        self, centre: list[Array], root: list[Array], at: Array, level: float
+    ) -> Array:
+        linear, spread = self._linear(centre, at), self._linear(root, at, offsets=False)
+        mean = self.components(centre, at).moments()[0]
+        gradient = spread[0]
+        if "zeros" in self.family.predictors:
+
+            def log_mean(index: int, step: float) -> Array:
+                moved = [values + step * (i == index) for i, values in enumerate(linear)]
+                return np.asarray(np.log(self.family.components(moved).moments()[0]))
+
+            slopes = [(log_mean(i, 1e-5) - log_mean(i, -1e-5)) / 2e-5 for i in range(len(linear))]
+            gradient = sum(np.nan_to_num(s) * part for s, part in zip(slopes, spread, strict=True))
+        log_sd = np.linalg.norm(gradient, axis=1, keepdims=True)
+        bounds = [mean * np.exp(ndtri(q) * log_sd) for q in tail_probabilities(level)]
+        return np.hstack([mean, mean * log_sd, *bounds])

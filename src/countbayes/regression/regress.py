@@ -1,0 +1,216 @@
+"""`regress` and `regress_matrix`: choose the family and run the method."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from countbayes.errors import InputError, check_choice, listed, warn
+from countbayes.inference import hamiltonian
+from countbayes.inference.chains import Chains, Plan
+from countbayes.inference.gaussian import Gaussian, is_accurate
+from countbayes.inference.metropolis import Metropolis, random_walk
+from countbayes.numerics import Array, Seed, generator
+from countbayes.numerics.threads import numerical
+from countbayes.regression import maximum_likelihood
+from countbayes.regression.families import FAMILIES
+from countbayes.regression.fit import RegressionFit
+from countbayes.regression.joint_prior import resolve
+from countbayes.regression.overdispersion import overdispersion
+from countbayes.regression.parameters import Parameters
+from countbayes.regression.posterior import Posterior, check_proper, laplace_fit
+from countbayes.regression.priors import Prior
+from countbayes.regression.problem import Problem, standardised
+from countbayes.regression.rows import Observed, observe_matrix, observe_table
+from countbayes.tables.columns import refuse_rows
+
+METHODS = ("auto", "mle", "laplace", "metropolis", "mcmc")
+Priors = Prior | Mapping[str, Prior] | None
+
+
+@dataclass(frozen=True)
+class _Options:
+    family: str
+    prior: Priors
+    method: str | Metropolis
+    plan: Plan
+    start: Any
+    seed: Seed
+
+    def __post_init__(self) -> None:
+        check_choice("family", self.family, ["auto", *FAMILIES])
+        if not isinstance(self.method, Metropolis):
+            check_choice("method", self.method, METHODS)
+        if self.method == "mle" and self.prior is not None:
+            raise InputError("The MLE uses no prior. Leave prior out, or use method='laplace'.")
+
+
+@numerical
+def regress(
+    formula: str,
+    data: Any,
+    *,
+    exposure: Any = None,
+    weights: Any = None,
+    family: str = "auto",
+    zeros: str | None = None,
+    dispersion: str | None = None,
+    prior: Priors = None,
+    method: str | Metropolis = "auto",
+    draws: int | None = None,
+    chains: int | None = None,
+    warmup: int | None = None,
+    start: Any = None,
+    seed: Seed = None,
+) -> RegressionFit:
+    """Fit count ~ family(mean = exposure · exp(offset + x'β)).
+
+    `exposure` and `weights` are column names or arrays. `zeros` and `dispersion` are one-sided
+    formulas for the logit of a zero and for log theta. `method="auto"` keeps the Laplace fit if it
+    can show that its means are within 0.1 SD and its SDs within 10%, and otherwise runs chains.
+    """
+    options = _Options(family, prior, method, Plan(draws, chains, warmup), start, seed)
+    formulas = {"mean": formula}
+    for kind, text in (("dispersion", dispersion), ("zeros", zeros)):
+        if text is not None and str(text).replace(" ", "") != "~1":
+            able = [name for name, known in FAMILIES.items() if kind in known.predictors]
+            if family not in able and (family, kind) != ("auto", "dispersion"):
+                raise InputError(f"A {kind} formula needs one of the families {listed(able)}.")
+            formulas[kind] = text
+    return _fit(observe_table(data, formulas, exposure, weights), options)
+
+
+@numerical
+def regress_matrix(
+    design: Any,
+    counts: Any,
+    *,
+    exposure: Any = None,
+    offset: Any = None,
+    weights: Any = None,
+    family: str = "auto",
+    prior: Priors = None,
+    method: str | Metropolis = "auto",
+    draws: int | None = None,
+    chains: int | None = None,
+    warmup: int | None = None,
+    start: Any = None,
+    seed: Seed = None,
+) -> RegressionFit:
+    """`regress` for a dense or sparse design matrix. No intercept is added."""
+    options = _Options(family, prior, method, Plan(draws, chains, warmup), start, seed)
+    return _fit(observe_matrix(design, counts, exposure, weights, offset), options)
+
+
+def _fit(observed: Observed, options: _Options) -> RegressionFit:
+    if not observed.rows.names["mean"]:
+        raise InputError("The formula has no terms. Use at least an intercept: 'count ~ 1'.")
+    rng = generator(options.seed)
+    problem, reason, start = _choose_family(observed, options.family)
+    options.plan.check_size(len(problem.names))
+    if (problem.family.name, options.method) != ("poisson", "mle"):
+        cure = "Counts must be whole, except with family='poisson' and method='mle'."
+        labels = observed.rows.labels[observed.rows.complete]
+        fractional = observed.counts != np.floor(observed.counts)
+        refuse_rows(fractional, observed.counts, observed.response, labels, cure)
+    if options.start is not None:
+        start = _internal_start(options.start, problem)
+    # The MLE and the Laplace fit are deterministic, their draws included.
+    draw_seed = 0 if options.seed is None else int(rng.integers(2**63))
+    if options.method == "mle":
+        found = maximum_likelihood.estimate(problem, start)
+        parameters = Parameters.from_estimate(problem, found, options.plan.draws, draw_seed)
+        fit = RegressionFit("mle", found.converged, reason, parameters, problem, None, None)
+        for message in parameters.notes:
+            warn(message)
+    else:
+        prior = resolve(options.prior, problem)
+        check_proper(problem, prior)
+        laplace, converged = laplace_fit(problem, prior, start)
+        posterior = Posterior(problem.likelihood, prior)
+        method, chains = _sample(problem, posterior, laplace, converged, options, start, rng)
+        parameters = Parameters.from_posterior(
+            problem, laplace, chains, options.plan.draws, draw_seed
+        )
+        converged = converged if chains is None else chains.converged
+        fit = RegressionFit(method, converged, reason, parameters, problem, prior, laplace)
+    if not fit.converged:
+        chains = parameters.chains
+        warn(
+            chains.complaint()
+            if chains
+            else "Newton's method found no maximum. Simplify the model."
+        )
+    return fit
+
+
+def _choose_family(observed: Observed, family: str) -> tuple[Problem, str, Array]:
+    """The problem, the reason for its family, and a start point."""
+    predictors, reason, pilot = standardised(observed), "", np.empty(0)
+    if family == "auto" and "dispersion" in observed.reader.encoders:
+        family, reason = "negative_binomial", "a dispersion formula was given"
+    if family != "poisson":
+        problem = Problem(FAMILIES["poisson"], observed, predictors)
+        pilot = laplace_fit(problem, resolve(None, problem), problem.start())[0].mean
+    if family == "auto":
+        means = np.exp(problem.likelihood.predictors(pilot)[0])
+        test = overdispersion(observed.counts, means, problem.likelihood.row_weights, len(pilot))
+        family = "negative_binomial" if test.p_value < 0.05 else "poisson"
+        verdict = (
+            "the counts are overdispersed" if test.p_value < 0.05 else "no overdispersion found"
+        )
+        shown = "p < 0.001" if test.p_value < 0.001 else f"p = {test.p_value:.2g}"
+        reason = f"{verdict}: variance {test.ratio:.3g} times Poisson's, {shown}"
+    problem = Problem(FAMILIES[family], observed, predictors)
+    start = problem.start()
+    start[: len(pilot)] = pilot
+    return problem, reason, start
+
+
+def _internal_start(start: Any, problem: Problem) -> Array:
+    order, is_theta = Parameters.layout(problem)
+    names = [problem.names[i] for i in order]
+    try:
+        labelled = hasattr(start, "keys") and set(start.keys()) == set(names)
+        values = np.broadcast_to(
+            np.array([start[n] for n in names] if labelled else start, float), len(names)
+        )
+    except (TypeError, ValueError):
+        values = np.full(len(names), np.nan)
+    values = values[np.argsort(order)]
+    values[is_theta] = np.log(values[is_theta])
+    if not np.isfinite(values).all():
+        raise InputError(f"start must give a finite number for each of {listed(names)}.")
+    return np.asarray(problem.from_user @ values)
+
+
+def _sample(
+    problem: Problem,
+    posterior: Posterior,
+    laplace: Gaussian,
+    at_mode: bool,
+    options: _Options,
+    start: Array,
+    rng: np.random.Generator,
+) -> tuple[str, Chains | None]:
+    method, plan = options.method, options.plan
+    if method == "laplace" or (method == "auto" and at_mode and is_accurate(posterior, laplace)):
+        return "laplace", None
+    target = posterior.accelerated(laplace)
+
+    def to_user(draws: Array) -> Array:
+        return np.asarray(draws.reshape(-1, len(start)) @ problem.to_user.T).reshape(draws.shape)
+
+    if method in ("auto", "mcmc"):
+        return "mcmc", hamiltonian.sample(target, laplace, plan, rng, to_user)
+
+    def starts(count: int) -> Array:
+        if options.start is not None:
+            return np.tile(start, (count, 1))
+        return laplace.colour(laplace.starts(target, count, rng))
+
+    # Far from the mode, where a user's start may lie, only the plain likelihood is accurate.
+    density = (target if options.start is None else posterior).log_density
+    walk = method if isinstance(method, Metropolis) else Metropolis()
+    return "metropolis", random_walk(density, starts, laplace.root, walk, plan, rng, to_user)

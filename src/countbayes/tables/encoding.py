@@ -1,0 +1,202 @@
+"""Turn a formula's terms into columns, keeping factors as codes.
+
+Names, order and coding match formulaic's model matrices. Those are not used because they expand
+factors, drop rows and recode unseen levels without a word.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms.contrasts import TreatmentContrasts
+from scipy import sparse
+
+from countbayes.errors import InputError, check_limit, listed
+from countbayes.numerics import Array
+from countbayes.tables import expressions
+from countbayes.tables.columns import numeric_column, refuse_rows
+from countbayes.tables.formula import Factor, Formula
+
+MAX_COLUMNS = 5_000
+_FEWER_COLUMNS = "If a factor is an identifier, leave it out or pool its rare levels."
+
+
+class Piece(NamedTuple):
+    """The columns `positions` of a model matrix: values · coding[codes].
+
+    A number has no codes; a pure factor has no values.
+    """
+
+    positions: Array
+    values: Array | None
+    codes: Array | None = None
+    coding: Any = None
+
+
+class _Coded(NamedTuple):
+    codes: Array
+    levels: list[Any]
+    contrasts: Any
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Learns levels and spline knots from the first rows that it sees, and then keeps them."""
+
+    formula: Formula
+    levels: dict[str, list[Any]] = field(default_factory=dict)
+    numeric: set[str] = field(default_factory=set)
+    transforms: dict[str, Any] = field(default_factory=dict)
+
+    def numbers(self, factor: Factor, frame: pd.DataFrame) -> Array:
+        values = expressions.evaluate(factor.code, frame, self.transforms)
+        if isinstance(values, expressions.Categorical):
+            raise InputError(f"{factor.name!r} must be numbers, not a factor.")
+        return numeric_column(values, factor.name, frame.index, len(frame))
+
+    def offset(self, frame: pd.DataFrame) -> Array:
+        """−inf, the log of no exposure, is allowed."""
+        total = np.zeros(len(frame))
+        for factor in self.formula.offsets:
+            values = self.numbers(factor, frame)
+            cure = "An exposure must be finite and not negative: correct it or remove the row."
+            refuse_rows(~(values < np.inf), values, factor.name, frame.index, cure)
+            total += values
+        return total
+
+    def encode(self, frame: pd.DataFrame) -> tuple[list[str], list[Piece]]:
+        factors = dict.fromkeys(factor for term in self.formula.terms for factor in term)
+        found = {factor: self._evaluate(factor, frame) for factor in factors}
+        names: list[str] = []
+        pieces: list[Piece] = []
+        spanned: set[frozenset[Factor]] = set()
+        for term in self.formula.terms:
+            coded = [factor for factor in term if isinstance(found[factor], _Coded)]
+            for scope in _full_rank_scopes(term, coded, spanned):
+                parts = [(f.name, found[f], reduced) for f, reduced in scope.items()]
+                pieces += _interaction(parts, names, len(frame))
+        return names, pieces
+
+    def _evaluate(self, factor: Factor, frame: pd.DataFrame) -> _Coded | dict[str, Array]:
+        values = expressions.evaluate(factor.code, frame, self.transforms)
+        if isinstance(values, expressions.Categorical):
+            return self._code(factor.name, values, frame.index)
+        if factor.name in self.levels or (factor.name not in self.numeric and _is_factor(values)):
+            return self._code(factor.name, expressions.Categorical(values), frame.index)
+        self.numeric.add(factor.name)
+        if isinstance(values, dict):
+            columns = {f"{factor.name}[{key}]": part for key, part in values.items()}
+        elif np.ndim(values) == 2:
+            first = int(hasattr(values, "__formulaic_metadata__"))
+            table = np.asarray(values).T
+            columns = {f"{factor.name}[{i}]": part for i, part in enumerate(table, first)}
+        else:
+            columns = {factor.name: values}
+        for name, part in columns.items():
+            plain = isinstance(part, pd.Series) and part.dtype == np.float64
+            part = part.to_numpy() if plain else numeric_column(part, name, frame.index, len(frame))
+            if not np.isfinite(part.sum()):
+                cure = "A covariate must be finite: change the value or the transformation."
+                refuse_rows(~np.isfinite(part), part, name, frame.index, cure)
+            columns[name] = part
+        return columns
+
+    def _code(self, name: str, factor: expressions.Categorical, labels: pd.Index) -> _Coded:
+        values = pd.Series(factor.values)
+        codes, present = pd.factorize(values, sort=name not in self.levels)
+        seen = list(present.tolist())
+        refuse_rows(codes < 0, values, name, labels, "Fill it in or remove the row.")
+        if name not in self.levels:
+            check_limit(f"levels of {name!r}", len(seen), MAX_COLUMNS, _FEWER_COLUMNS)
+            self.levels[name] = list(factor.levels or seen)
+        levels = self.levels[name]
+        # A level read as 7 from one file may come as "7" from the next.
+        position = {key: i for i, level in enumerate(levels) for key in (str(level), level)}
+        lookup = np.array([position.get(v, position.get(str(v), -1)) for v in seen], dtype=np.intp)
+        if not np.array_equal(lookup, np.arange(len(seen))):
+            codes = lookup[codes]
+            cure = f"The model has no such level. Use one of {listed(levels)}."
+            refuse_rows(codes < 0, values, name, labels, cure)
+        return _Coded(codes, levels, factor.contrasts or TreatmentContrasts())
+
+
+def _is_factor(values: Any) -> bool:
+    """Text is a factor, unless it is numbers spoiled by a few dirty cells."""
+    if not isinstance(values, pd.Series) or values.dtype.kind != "O":
+        return False
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return True
+    sample = values.iloc[:: max(1, len(values) // 200)].astype(object)
+    if pd.to_numeric(sample, errors="coerce").notna().mean() <= 0.5:
+        return True
+    text = pd.to_numeric(values.astype(object), errors="coerce").isna().to_numpy()
+    cure = f"The rest are numbers: correct the cell, or write C({values.name}) for a factor."
+    refuse_rows(text, values, str(values.name), values.index, cure)
+    return bool(pd.api.types.infer_dtype(values) == "string")
+
+
+def _full_rank_scopes(
+    term: tuple[Factor, ...], coded: list[Factor], spanned: set[frozenset[Factor]]
+) -> list[dict[Factor, bool]]:
+    """The products that `term` adds to earlier terms; True marks a factor that loses a level."""
+    scopes: list[dict[Factor, bool]] = []
+    options = [((factor,), ()) if factor in coded else ((factor,),) for factor in term]
+    for subset in sorted((sum(choice, ()) for choice in itertools.product(*options)), key=len):
+        if frozenset(subset) not in spanned:
+            spanned.add(frozenset(subset))
+            scopes = _absorb(scopes, {factor: factor in coded for factor in subset})
+    return scopes
+
+
+def _absorb(scopes: list[dict[Factor, bool]], new: dict[Factor, bool]) -> list[dict[Factor, bool]]:
+    """A product, and the same times a reduced factor, merge into it times the whole factor."""
+    for old in scopes:
+        extra = list(new.items() - old.items())
+        if len(new) == len(old) + 1 and len(extra) == 1 and extra[0][1]:
+            return _absorb([s for s in scopes if s is not old], {**new, extra[0][0]: False})
+    return [*scopes, new]
+
+
+def _contrast(name: str, factor: _Coded, reduced: bool) -> tuple[list[str], Any]:
+    if reduced and len(factor.levels) < 2:
+        return [], None
+    try:
+        fields = factor.contrasts.get_coding_column_names(factor.levels, reduced_rank=reduced)
+        coding = factor.contrasts.get_coding_matrix(factor.levels, reduced, sparse=True)
+        pattern = factor.contrasts.get_factor_format(factor.levels, reduced_rank=reduced)
+    except (ValueError, AttributeError) as error:
+        raise InputError(f"Cannot use the contrasts in {name!r}: {error}") from None
+    return [pattern.format(name=name, field=key) for key in fields], sparse.csr_array(coding)
+
+
+def _interaction(parts: list[tuple[str, Any, bool]], names: list[str], rows: int) -> list[Piece]:
+    """The product of the parts, the first varying fastest. Appends its columns to `names`."""
+    if not parts:
+        names.append("Intercept")
+        return [Piece(np.array([len(names) - 1]), np.broadcast_to(1.0, rows))]
+    codes, coding, positions, stride = None, None, np.array([len(names)]), 1
+    labels: list[list[str]] = []
+    numbers: list[list[tuple[int, Array]]] = []
+    for name, part, reduced in parts:
+        columns, matrix = _contrast(name, part, reduced) if isinstance(part, _Coded) else (part, 0)
+        if not columns:
+            return []
+        check_limit("columns", len(names) + stride * len(columns), MAX_COLUMNS, _FEWER_COLUMNS)
+        if isinstance(part, _Coded):
+            codes = part.codes if coding is None else part.codes * coding.shape[0] + codes
+            coding = matrix if coding is None else sparse.kron(matrix, coding, format="csr")
+            positions = (stride * np.arange(len(columns))[:, None] + positions).ravel()
+        else:
+            numbers.append([(stride * i, values) for i, values in enumerate(part.values())])
+        labels.append(list(columns))
+        stride *= len(columns)
+    names += [":".join(reversed(combined)) for combined in itertools.product(*reversed(labels))]
+    pieces = []
+    for choice in itertools.product(*numbers):
+        shift, arrays = sum(shift for shift, _ in choice), [values for _, values in choice]
+        values: Any = math.prod(arrays[1:], start=arrays[0]) if arrays else None
+        pieces.append(Piece(positions + shift, values, codes, coding))
+    return pieces

@@ -1,0 +1,127 @@
+"""Parse a formula into its response, terms and offsets."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from formulaic import Formula as ParsedFormula
+from formulaic import SimpleFormula
+from formulaic.errors import FormulaicError
+
+from countbayes.errors import InputError, check_limit, suggest
+from countbayes.tables import expressions
+
+MAX_LENGTH = 20_000
+MAX_TERMS = 5_000
+
+
+@dataclass(frozen=True)
+class Factor:
+    name: str
+    """As it appears in the names of coefficients."""
+    code: str
+    """As `expressions.evaluate` reads it."""
+
+
+@dataclass(frozen=True)
+class Formula:
+    response: Factor | None
+    terms: tuple[tuple[Factor, ...], ...]
+    """The intercept is the empty term."""
+    offsets: tuple[Factor, ...]
+
+    @property
+    def covariates(self) -> list[str]:
+        """The columns that the right side reads."""
+        return _variables([*(factor for term in self.terms for factor in term), *self.offsets])
+
+
+def _variables(factors: Iterable[Factor]) -> list[str]:
+    names = (name for factor in factors for name in expressions.variables(factor.code))
+    return list(dict.fromkeys(names))
+
+
+def parse(
+    text: str, columns: Sequence[str], *, response: bool, reserved: Iterable[str] = ()
+) -> Formula:
+    """`.` stands for the columns that are not the response, in an offset, or `reserved`."""
+    example = "'count ~ a + b'" if response else "'~ a + b'"
+    if not isinstance(text, str):
+        raise InputError(f"A formula is text, such as {example}, not {type(text).__name__}.")
+    check_limit("characters in a formula", len(text), MAX_LENGTH, "Use '.' for many columns.")
+    bare = re.sub(r"`[^`]*`|'[^']*'|\"[^\"]*\"", " ", text)
+    if re.search(r"\(\s*[^()]*\|\s*[\w :/]*\)", re.sub(r"\w\([^()]*\)", "x", bare)):
+        raise InputError("Group effects such as (1 | group) are not supported. Use C(group).")
+    _check_expansion(bare, len(columns))
+    try:
+        formula = _parse(text, [name for name in columns if name not in set(reserved)])
+        if (formula.response is not None) != response:
+            raise InputError(f"Write the formula as {example}, not {text!r}.")
+        if formula.offsets and re.search(r"(?<![\w.])\.(?![\w.])", bare):
+            taken = {*reserved, *_variables(formula.offsets)}
+            formula = _parse(text, [name for name in columns if name not in taken])
+        left = _variables([formula.response] if formula.response else [])
+        for name in (*left, *formula.covariates):
+            if name not in columns:
+                raise InputError(f"There is no column {name!r}. {suggest(name, columns)}")
+    except InputError as error:
+        if unquoted := _unquoted(bare, columns):
+            raise InputError(f"{error} Put the name in back quotes: `{unquoted}`.") from None
+        raise
+    # `a-b` parses as "a without b", and the removal of an absent term raises nothing.
+    if (unquoted := _unquoted(bare, columns)) and "-" in unquoted:
+        raise InputError(f"Put the column name in back quotes, `{unquoted}`, or spaces round '-'.")
+    return formula
+
+
+def _unquoted(bare: str, columns: Sequence[str]) -> str | None:
+    awkward = (name for name in columns if name.strip() and not name.isidentifier())
+    found = (n for n in awkward if re.search(rf"(?<!\w){re.escape(n)}(?!\w)", bare))
+    return max(found, key=len, default=None)
+
+
+def _check_expansion(bare: str, columns: int) -> None:
+    """Products and powers multiply the terms, and the parser would expand them all first."""
+    outside_calls = re.sub(r"\w\((?:[^()]|\([^()]*\))*\)|\{[^{}]*\}", "x", bare)
+    way_out = "List the interactions that you need."
+    for part in outside_calls.split("+"):
+        stars = len(re.findall(r"(?<!\*)\*(?!\*)", part))
+        check_limit("factors in one product", stars + 1, 10, way_out)
+    for inside, power in re.findall(r"(\([^()]*\)|\.|\w+)\s*(?:\*\*|\^)\s*(\d+)", outside_calls):
+        terms = columns if "." in inside else inside.count("+") + 1
+        check_limit("factors in one product", int(power), 10, way_out)
+        check_limit("products of terms", terms ** int(power), 100_000, way_out)
+
+
+def _parse(text: str, available: list[str]) -> Formula:
+    try:
+        parsed: Any = ParsedFormula(text, _context={"__formulaic_variables_available__": available})
+    except (FormulaicError, SyntaxError, KeyError, RecursionError) as error:
+        reason = str(error).split("\n")[0]
+        raise InputError(f"Cannot read the formula {text!r}: {reason}") from None
+    left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", parsed)
+    if not all(side is None or isinstance(side, SimpleFormula) for side in (left, right)):
+        raise InputError("'|' cannot split a formula. Give the zeros' formula as zeros='~ a'.")
+    if left is not None and [len(_factors(term)) for term in left] != [1]:
+        raise InputError(f"Put one column of counts left of '~' in {text!r}; add with I(a + b).")
+    check_limit("terms", len(right), MAX_TERMS, "Use fewer columns or interactions.")
+    terms, offsets = [], []
+    for term in map(_factors, right):
+        if not any(factor.code.startswith("offset(") for factor in term):
+            terms.append(term)
+        elif len(term) == 1:
+            offsets.append(term[0])
+        else:
+            raise InputError("An offset cannot be part of an interaction. Add it with '+'.")
+    return Formula(None if left is None else _factors(left[0])[0], tuple(terms), tuple(offsets))
+
+
+def _factors(term: Any) -> tuple[Factor, ...]:
+    factors = []
+    for factor in term.factors:
+        kind = factor.eval_method.value
+        if kind != "literal" or factor.expr != "1":
+            code = f"`{factor.expr}`" if kind == "lookup" else factor.expr
+            factors.append(Factor(factor.expr, code))
+    return tuple(factors)

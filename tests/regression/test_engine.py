@@ -1,0 +1,172 @@
+"""Derivatives, fast paths and priors against plain computations."""
+
+import formulaic
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import integrate, sparse, stats
+
+import countbayes as cb
+from countbayes.regression.families import FAMILIES
+from countbayes.regression.joint_prior import resolve
+from countbayes.regression.poisson_kernel import PoissonKernel
+from countbayes.regression.problem import Problem, standardised
+from countbayes.regression.rows import observe_table
+
+
+def table(rows, levels=40):
+    rng = np.random.default_rng(rows)
+    x, g = rng.normal(size=rows), rng.integers(levels, size=rows)
+    y = rng.poisson(np.exp(0.5 + 0.3 * x) * rng.gamma(2, 0.5, rows))
+    return pd.DataFrame(
+        {
+            "y": y,
+            "x": x,
+            "g": g.astype(str),
+            "h": rng.choice(list("abc"), rows),
+            "w": rng.integers(1, 4, rows),
+        }
+    ).astype({"g": "category"})
+
+
+def problem_of(family, **formulas):
+    observed = observe_table(table(400), {"mean": "y ~ x * h + g", **formulas}, None, "w")
+    return Problem(FAMILIES[family], observed, standardised(observed))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("formulas", [{}, {"zeros": "~ x + g", "dispersion": "~ x + g"}])
+def test_derivatives_match_finite_differences(family, formulas):
+    problem = problem_of(family, **formulas)
+    named = {"x": cb.priors.StudentT(df=4, scale=1)}
+    named |= {"theta": cb.priors.Normal(mean=1, sd=2)} if problem.names[-1] == "theta" else {}
+    point = np.random.default_rng(0).normal(0, 0.3, len(problem.names))
+    steps = 1e-5 * np.eye(len(point))
+    for part in (problem.likelihood, resolve(named, problem)):
+        _, gradient, curvature = part.derivatives(point)
+        ahead, behind = part.batch(point + steps, 1), part.batch(point - steps, 1)
+        np.testing.assert_allclose((ahead[0] - behind[0]) / 2e-5, gradient, atol=1e-5)
+        np.testing.assert_allclose((behind[1] - ahead[1]) / 2e-5, curvature, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_poisson_fast_path_matches_the_plain_one(dtype):
+    likelihood = problem_of("poisson").likelihood
+    points = np.random.default_rng(0).normal(0, 0.1, (300, likelihood.designs[0].width))
+    values, gradients = likelihood.batch(points, 1)
+    fast = PoissonKernel(likelihood, points[0], dtype).batch(points, 1)
+    np.testing.assert_allclose(fast[0], values - values[0], atol=1e-3)
+    np.testing.assert_allclose(fast[1], gradients, atol=1e-3)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, sparse.coo_matrix, pd.DataFrame])
+def test_matrices_give_the_formulas_fit(form):
+    rows = table(40_000)
+    matrix = np.asarray(formulaic.model_matrix("x * h + g", rows))
+    options = {"family": "negative_binomial", "method": "mle", "weights": rows["w"]}
+    fit, wanted = (
+        cb.regress_matrix(form(matrix), rows["y"], **options),
+        cb.regress("y ~ x * h + g", rows, **options),
+    )
+    np.testing.assert_allclose(fit.summary(), wanted.summary(), rtol=1e-5, atol=1e-8)
+    np.testing.assert_allclose(fit.expected(form(matrix[:5])), wanted.expected(rows[:5]), rtol=1e-6)
+
+
+def test_sandwich_errors_match_the_textbook_formula():
+    rows = table(500)
+    fit = cb.regress("y ~ x + g", rows, family="poisson", method="mle")
+    scores = (
+        np.asarray(formulaic.model_matrix("x + g", rows))
+        * (rows["y"] - fit.expected()["estimate"]).to_numpy()[:, None]
+    )
+    bread = fit.covariance.to_numpy()
+    np.testing.assert_allclose(
+        fit.summary(robust=True)["sd"] ** 2, np.diag(bread @ scores.T @ scores @ bread)
+    )
+
+
+def test_evidence_matches_quadrature_under_a_student_prior():
+    counts, prior = np.array([0, 2, 1]), cb.priors.StudentT(df=3, scale=2)
+    exact = integrate.quad(
+        lambda b: stats.poisson.pmf(counts, np.exp(b)).prod() * stats.t.pdf(b, 3, scale=2), -30, 5
+    )[0]
+    fit = cb.regress("y ~ 1", {"y": counts}, family="poisson", prior=prior, draws=10_000, seed=1)
+    assert fit.log_evidence == pytest.approx(np.log(exact), abs=0.03)
+
+
+def test_a_prior_covers_the_uncentred_intercept():
+    rows = table(200).assign(x=lambda t: t["x"] + 10)
+    covariance = np.array([[1e-8, 1e-9], [1e-9, 1.0]])
+    fit = cb.regress(
+        "y ~ x", rows, prior=cb.priors.Normal(mean=[2, 0], cov=covariance), method="laplace"
+    )
+    assert fit.summary()["estimate"].iloc[0] == pytest.approx(2, abs=1e-4)
+    assert list(fit.summary(priors=True)["prior"]) == [
+        "normal(2, 0.0001)",
+        "normal(0, 1)",
+        "1/sqrt(theta) ~ exponential(1)",
+    ]
+
+
+def test_prior_predictive_mean_is_log_normal():
+    fit = cb.regress(
+        "y ~ 1",
+        table(50),
+        family="poisson",
+        prior=cb.priors.Normal(mean=1, sd=0.5),
+        method="laplace",
+    )
+    assert fit.prior_predict({"x": 0}, draws=20_000).mean()[0] == pytest.approx(
+        np.exp(1.125), rel=0.02
+    )
+
+
+def test_auto_keeps_laplace_only_where_it_is_accurate():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(
+        {"x": rng.normal(size=20_000), "y": rng.poisson(1, 20_000), "rare": np.arange(20_000) < 3}
+    )
+    assert cb.regress("y ~ x", rows, family="poisson").method == "laplace"
+    assert cb.regress("y ~ x + rare", rows, family="poisson", seed=1).method == "mcmc"
+
+
+def test_metropolis_recovers_from_a_distant_start():
+    rows = table(200)
+    fit = cb.regress("y ~ x", rows, family="poisson", method="metropolis", start=[4, -1], seed=1)
+    mode = cb.regress("y ~ x", rows, family="poisson", method="laplace").summary()
+    assert np.all(abs(fit.summary()["estimate"] - mode["estimate"]) < 0.25 * mode["sd"])
+
+
+def test_checks_pass_on_a_true_model_and_count_every_row():
+    checks = cb.regress("y ~ x", table(2000), method="laplace").check()
+    assert (checks.summary()["p_value"] > 1e-3).all()
+    np.testing.assert_allclose(checks.frequencies.sum(), 2000, rtol=0.01)
+
+
+def test_effect_follows_the_coefficient():
+    fit = cb.regress("y ~ x + h", table(500), method="mle")
+    curve = fit.effect("x")
+    np.testing.assert_allclose(
+        np.diff(np.log(curve["estimate"])) / np.diff(curve["x"]), fit.summary().loc["x", "estimate"]
+    )
+    assert list(fit.effect("h")["h"]) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"family": "poison"}, "Did you mean 'poisson'"),
+        ({"method": "nuts"}, "Choose from"),
+        ({"draws": 0}, "draws"),
+        ({"draws": 10**10}, "limit"),
+        ({"zeros": "~ x"}, "zero_inflated"),
+        ({"prior": {"X": cb.priors.Flat()}}, "Did you mean 'x'"),
+        ({"prior": cb.priors.Normal(sd=[1, 2, 3])}, "one for each"),
+        ({"prior": cb.priors.Flat(), "method": "mle"}, "no prior"),
+        ({"exposure": [1, 2]}, "2 values for 50 rows"),
+        ({"start": [1, 2, 3, 4]}, "start"),
+    ],
+)
+def test_bad_options_name_the_cure(options, message):
+    with pytest.raises(cb.InputError, match=message):
+        cb.regress("y ~ x", table(50), **options)

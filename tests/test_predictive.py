@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from countbayes.predictive import Components, CountDistribution
+
+COUNTS = np.arange(600)
+MEANS = np.array([[0.3, 2.0], [5.0, 11.0], [1.0, 1.5]])
+KINDS = [
+    (theta, zero, cut)
+    for theta in (np.inf, 1.5)
+    for zero, cut in ((0.0, False), (0.3, False), (0.3, True))
+]
+
+
+def build(theta, zero, truncated, shared=True, means=MEANS):
+    return CountDistribution(
+        lambda at: Components(means[at], theta, None, zero, truncated), len(means), 2, shared
+    )
+
+
+def exact_pmf(theta, zero, truncated):
+    """Shaped (row, component, count)."""
+    mean = MEANS[..., None]
+    pmf = (
+        stats.poisson.pmf(COUNTS, mean)
+        if theta == np.inf
+        else stats.nbinom.pmf(COUNTS, theta, theta / (theta + mean))
+    )
+    if truncated:
+        pmf = pmf * (COUNTS > 0) / (1 - pmf[..., :1])
+    return (1 - zero) * pmf + zero * (COUNTS == 0)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_method_matches_the_summed_pmf(kind):
+    found, pmf = build(*kind), exact_pmf(*kind).mean(1)
+    cdf, mean = pmf.cumsum(1), pmf @ COUNTS
+    np.testing.assert_allclose(found.pmf(COUNTS[:30]), pmf[:, :30], atol=1e-13)
+    np.testing.assert_allclose(found.cdf(COUNTS[:30]), cdf[:, :30], atol=1e-13)
+    np.testing.assert_allclose(found.sf(3.5), 1 - cdf[:, 3], atol=1e-13)
+    np.testing.assert_allclose(found.mean(), mean)
+    np.testing.assert_allclose(found.std() ** 2, pmf @ COUNTS**2 - mean**2)
+    for level in (0.025, 0.5, 0.999):
+        np.testing.assert_array_equal(found.ppf(level), (cdf < level).sum(1))
+    draws = found.rvs(40_000, seed=1)
+    np.testing.assert_allclose((draws[..., None] <= COUNTS[:20]).mean(1), cdf[:, :20], atol=0.0125)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("shared", [True, False])
+def test_the_total_matches_a_convolution(kind, shared):
+    pmf = exact_pmf(*kind) if shared else exact_pmf(*kind).mean(1, keepdims=True)
+    cdf = np.fft.irfft(np.fft.rfft(pmf).prod(0)).mean(0).cumsum()
+    total = build(*kind, shared).total()
+    np.testing.assert_allclose(total.cdf(COUNTS[:40])[0], cdf[:40], atol=0.0125)
+    assert total.ppf(0.5)[0] == pytest.approx((cdf < 0.5).sum(), abs=1)
+
+
+def test_a_total_of_many_rows_and_large_quantiles():
+    levels = [0.025, 0.5, 0.975]
+    total = build(2.0, 0.0, False, means=np.full((1000, 2), 3.0)).total()
+    np.testing.assert_allclose(total.ppf(levels)[0], stats.nbinom.ppf(levels, 2000, 0.4), atol=7)
+    large = build(2.0, 0.0, False, means=np.full((1, 2), 1e6))
+    np.testing.assert_array_equal(large.ppf(levels)[0], stats.nbinom.ppf(levels, 2, 2 / (2 + 1e6)))
