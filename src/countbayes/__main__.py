@@ -1,0 +1,3 @@
+from countbayes.cli import main
+
+main()

@@ -1,0 +1,59 @@
+"""Messages, progress and exit status. Standard output carries nothing but the result."""
+
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+
+from countbayes.errors import FitWarning, InputError
+
+BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 2, 3, 130
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which a terminal would obey."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def tell(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+@contextmanager
+def guarded() -> Iterator[None]:
+    """Turn warnings, bad input and Ctrl-C into one line each."""
+
+    def show(message: Any, *_: Any, **__: Any) -> None:
+        tell(f"Warning: {message}")
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", FitWarning)
+        warnings.showwarning = show
+        try:
+            yield
+        except InputError as error:
+            tell(f"Error: {error}")
+            raise typer.Exit(BAD_INPUT) from None
+        except KeyboardInterrupt:
+            tell("Interrupted.")
+            raise typer.Exit(INTERRUPTED) from None
+
+
+@contextmanager
+def working(activity: str) -> Iterator[None]:
+    """A spinner with the time so far, for a person who is watching."""
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich import console, progress
+
+    columns = progress.SpinnerColumn(), activity, progress.TimeElapsedColumn()
+    screen = console.Console(stderr=True)
+    with progress.Progress(*columns, console=screen, transient=True, redirect_stdout=False) as bar:
+        bar.add_task(activity, total=None)
+        yield

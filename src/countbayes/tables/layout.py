@@ -1,0 +1,105 @@
+"""Where a table starts in a file and how its cells are separated, judged from the first rows."""
+
+import csv
+import unicodedata
+from collections.abc import Collection
+from statistics import median_low
+from typing import NamedTuple
+
+from countbayes.errors import InputError
+from countbayes.tables.cells import looks_numeric
+
+SAMPLE_ROWS = 200
+SPACES = " "
+
+Rows = list[list[str]]
+
+
+class Layout(NamedTuple):
+    """`lines` lines of text, which hold `header` + 1 rows, come before the `body`."""
+
+    separator: str
+    header: int
+    lines: int
+    names: list[str]
+    body: Rows
+
+
+def folded(name: str) -> str:
+    """A column name without the differences that people do not see or mean."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def matches(row: list[str], wanted: Collection[str]) -> int:
+    return len({folded(cell) for cell in row} & {folded(name) for name in wanted})
+
+
+def extent(row: list[str]) -> int:
+    """The number of cells up to the last filled one."""
+    return max((position + 1 for position, cell in enumerate(row) if cell), default=0)
+
+
+def find_header(rows: Rows, wanted: Collection[str]) -> int:
+    """The row with the most wanted names, or else the first that is as full as the data."""
+    filled = [sum(map(bool, row)) for row in rows]
+    if not any(filled):
+        return 0
+    hits = [matches(row, wanted) for row in rows]
+    usual = median_low(count for count in filled if count)
+    # A header may leave the corner above the row labels empty, or omit it as R does.
+    full = [count >= max(usual - 1, min(usual, 2)) for count in filled]
+    first = max(range(len(rows)), key=lambda i: (hits[i], full[i], -i))
+    if not hits[first] and filled[first] < usual:
+        following = next((i for i in range(first + 1, len(rows)) if filled[i]), first)
+        if filled[following] >= usual and not any(map(looks_numeric, rows[following])):
+            return following
+    return first
+
+
+def find_layout(text: str, wanted: Collection[str], separator: str | None) -> Layout:
+    """Try each usual separator; keep the one that gives a header above even rows of numbers."""
+    if separator is not None:
+        separator = {"tab": "\t", "\\t": "\t", "space": SPACES}.get(separator, separator)
+        if len(separator) != 1 or separator in '"\n\r' or not separator.isascii():
+            raise InputError(f"separator must be one character, tab or space, not {separator!r}.")
+    end = 0
+    for _ in range(SAMPLE_ROWS):
+        end = text.find("\n", end) + 1 or len(text)
+    lines = [line + "\n" for line in text[:end].split("\n")]
+    layouts = [_split(lines, wanted, mark) for mark in separator or (",", "\t", ";", "|", SPACES)]
+    return max(layouts, key=lambda layout: _merit(layout, wanted))
+
+
+def _split(lines: list[str], wanted: Collection[str], separator: str) -> Layout:
+    if separator == SPACES:
+        lines = [line.replace("\t", " ").strip() for line in lines]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, ends = [], []
+    try:
+        for row in reader:
+            rows.append([cell.strip() for cell in row])
+            ends.append(reader.line_num)
+    except csv.Error:  # a line too long to be one cell: this is not the separator
+        return Layout(separator, 0, 1, [], [])
+    header = find_header(rows, wanted)
+    names, body = rows[header], rows[header + 1 :]
+    longer = [extent(row) == len(names) + 1 for row in body if any(row)]
+    if longer and all(longer) and _numbered([row[0] for row in body if any(row)]):
+        names = ["", *names]
+    return Layout(separator, header, ends[header], names, body)
+
+
+def _numbered(cells: list[str]) -> bool:
+    """R's row names. Without this proof, an extra cell could be half of a decimal comma."""
+    return cells == [str(number + 1) for number in range(len(cells))]
+
+
+def _merit(layout: Layout, wanted: Collection[str]) -> tuple[int, ...]:
+    body = [row for row in layout.body if any(row)]
+    even = sum(len(row) > 1 and extent(row) <= len(layout.names) for row in body)
+    return (
+        matches(layout.names, wanted),
+        len(layout.names) > 1 and even >= 0.5 * len(body),
+        not any(map(looks_numeric, layout.names)),
+        sum(looks_numeric(cell) for row in body[-20:] for cell in row),
+    )
