@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The peers pin NumPy and need Python 3.12, so they get an environment of their own.
+PEERS := $(VENV)/peers
+
+.PHONY: demo test lint benchmark
+
+demo: $(VENV)/installed-core
+	$(BIN)/countbayes demo
+
+test: $(VENV)/installed-test
+	$(BIN)/python -m pytest -n 2
+
+lint: $(VENV)/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Some rows only: make benchmark ROWS="1 5". R with mixsqp, MCMCpack and jsonlite must be installed.
+benchmark: $(PEERS)/installed
+	$(PEERS)/bin/python -m benchmarks $(ROWS)
+
+define create
+@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, $(2)) and \
+    "This needs Python 3.$(2) or later. Name one: make $(MAKECMDGOALS) PYTHON=python3.13")'
+$(PYTHON) -m venv $(1)
+endef
+
+$(BIN)/pip:
+	$(call create,$(VENV),11)
+
+$(VENV)/installed-test: EXTRAS := [test]
+$(VENV)/installed-lint: EXTRAS := [test,lint]
+$(VENV)/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".$(EXTRAS)"
+	touch $@
+
+$(PEERS)/installed: pyproject.toml benchmarks/requirements.txt
+	$(call create,$(PEERS),12)
+	$(PEERS)/bin/pip install --quiet --editable ".[test]" --requirement benchmarks/requirements.txt
+	touch $@

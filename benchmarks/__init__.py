@@ -1,0 +1,1 @@
+"""Speed and agreement beside other software. Run `python -m benchmarks --help`."""

@@ -1,0 +1,29 @@
+"""`python -m benchmarks.memory JOB` prints a job's seconds and this process's peak memory in GB."""
+
+import resource
+import sys
+
+import countbayes as cb
+from benchmarks import problems
+from benchmarks.measure import require, timed
+
+
+def rates() -> float:
+    counts, exposure = problems.exponential_rates(1_000_000)
+    prior = cb.rate_priors.ExponentialMixture(ratio=1.1)
+    return timed(lambda: cb.shrink(counts, exposure=exposure, prior=prior).posterior.mean())[0]
+
+
+def factor() -> float:
+    table = problems.many_levels(1_000_000, 2000, slope=0.3)
+    options = {"family": "poisson", "method": "mle"}
+    seconds, summary = timed(lambda: cb.regress("y ~ x + level", table, **options).summary())
+    slope = summary.loc["x"]
+    require(abs(slope["estimate"] - 0.3) < 5 * slope["sd"], "The true slope was not recovered")
+    return seconds
+
+
+if __name__ == "__main__":
+    seconds = {"rates": rates, "factor": factor}[sys.argv[1]]()
+    unit = 1 if sys.platform == "darwin" else 1024
+    print(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9)

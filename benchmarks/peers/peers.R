@@ -1,0 +1,71 @@
+# The R side of r.py: Rscript peers.R FOLDER
+
+timed <- function(work) {
+  start <- Sys.time()
+  value <- work()
+  list(value = value, seconds = as.numeric(Sys.time() - start, units = "secs"))
+}
+
+metropolis <- function(design, counts, precision, draws, cores) {
+  # MCMCpack's default step is too long here; this is the optimal one, which countbayes uses too.
+  chain <- function(seed, length) {
+    MCMCpack::MCMCpoisson(
+      counts ~ 0 + design, b0 = 0, B0 = (precision + t(precision)) / 2, burnin = 200,
+      mcmc = length, tune = 2.38 / sqrt(ncol(design)), seed = seed
+    )
+  }
+  chain(1, 10)
+  run <- timed(function() parallel::mclapply(1:cores, chain, draws %/% cores, mc.cores = cores))
+  list(seconds = run$seconds, draws = unlist(run$value))
+}
+
+# The likelihood matrix, mixsqp, and the posterior means.
+fit_mixture <- function(counts, exposure, ratio, tol.svd) {
+  smallest <- 0.05 * min(pmax(counts, 1) / exposure)
+  steps <- max(0, ceiling(log(2 * max(counts / exposure) / smallest, ratio)))
+  rates <- 1 / (smallest * ratio^(0:steps))
+  totals <- outer(exposure, rates, "+")
+  logs <- rep(log(rates), each = length(counts)) - (counts + 1) * log(totals)
+  peaks <- logs[cbind(seq_along(counts), max.col(logs, "first"))]
+  likelihoods <- exp(logs - peaks)
+  control <- list(verbose = FALSE, tol.svd = tol.svd, normalize.rows = FALSE)
+  weights <- if (steps > 0) mixsqp::mixsqp(likelihoods, control = control)$x else 1
+  marginal <- drop(likelihoods %*% weights)
+  list(
+    log_likelihood = sum(log(marginal) + peaks + counts * log(exposure)),
+    means = (counts + 1) * drop((likelihoods / totals) %*% weights) / marginal
+  )
+}
+
+exponential_mixture <- function(counts, exposure, ratio, repeats, cores) {
+  set.seed(1)
+  fit_all <- function(counts, exposure, tol.svd) {
+    timed(function() {
+      fit_column <- function(j) fit_mixture(counts[, j], exposure, ratio, tol.svd)
+      parallel::mclapply(seq_len(ncol(counts)), fit_column, mc.cores = cores)
+    })
+  }
+  # Packages are loaded and functions compiled before the clock starts, and before any fork.
+  for (. in 1:3) fit_mixture(rpois(500, rexp(500)), runif(500, 1, 2), ratio, 1e-6)
+  # The low-rank shortcut does not always pay, so a pilot decides whether to use it.
+  pilot <- head(counts, c(10000, 20))
+  shortcuts <- c(1e-6, 0)
+  cost <- sapply(shortcuts, function(tol) fit_all(pilot, head(exposure, 10000), tol)$seconds)
+  runs <- lapply(1:repeats, function(.) fit_all(counts, exposure, shortcuts[which.min(cost)]))
+  collect <- function(items, name) unlist(lapply(items, `[[`, name))
+  list(
+    seconds = median(collect(runs, "seconds")),
+    log_likelihood = collect(runs[[1]]$value, "log_likelihood"),
+    means = collect(runs[[1]]$value, "means")
+  )
+}
+
+setwd(commandArgs(trailingOnly = TRUE))
+request <- jsonlite::fromJSON("request.json")
+read_array <- function(name, shape) {
+  values <- readBin(name, "double", prod(shape))
+  if (length(shape) == 2) matrix(values, shape[1]) else values
+}
+arrays <- Map(read_array, names(request$shapes), request$shapes)
+results <- do.call(request$call, c(arrays, request$options))
+for (name in names(results)) writeBin(as.double(results[[name]]), paste0(name, ".out"))

@@ -1,0 +1,44 @@
+"""MCMCpack and mixsqp. R times itself, so its start and the exchange of files are left out."""
+
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.measure import Sample, require
+from benchmarks.peers import CORES
+from benchmarks.problems import Regression
+
+
+def _call(function: str, arrays: dict[str, np.ndarray], *, forks: bool, **options) -> dict:
+    """Call a function of peers.R; every result comes back as a flat array."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for key, array in arrays.items():
+            np.asarray(array, float).T.tofile(folder / key)  # R stores by column
+        shapes = {key: np.shape(array) for key, array in arrays.items()}
+        options["cores"] = CORES if forks else 1
+        request = {"call": function, "shapes": shapes, "options": options}
+        (folder / "request.json").write_text(json.dumps(request))
+        command = ["Rscript", Path(__file__).with_name("peers.R"), folder]
+        blas = {"OPENBLAS_NUM_THREADS": "1"} if forks else {}
+        done = subprocess.run(command, env=os.environ | blas, capture_output=True, text=True)
+        require(done.returncode == 0, f"R failed:\n{done.stderr}")
+        return {path.stem: np.fromfile(path) for path in folder.glob("*.out")}
+
+
+def mcmcpack(problem: Regression, draws: int) -> dict[str, Sample]:
+    precision = np.linalg.inv(problem.priors["mean"][1])
+    arrays = {"design": problem.design, "counts": problem.counts, "precision": precision}
+    found = _call("metropolis", arrays, forks=True, draws=draws)
+    chains = found["draws"].reshape(CORES, len(precision), -1).transpose(0, 2, 1)
+    return {"MCMCpack": Sample(found["seconds"].item(), chains)}
+
+
+def mixsqp(counts: np.ndarray, exposure: np.ndarray, ratio: float, repeats: int = 1) -> dict:
+    """`seconds`, `log_likelihood` and `means` for a vector of counts, or each column of many."""
+    arrays = {"counts": counts.reshape(len(counts), -1), "exposure": exposure}
+    return _call("exponential_mixture", arrays, forks=counts.ndim > 1, ratio=ratio, repeats=repeats)

@@ -1,0 +1,95 @@
+"""The data that both sides of a benchmark are given."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+ROOT = Path(__file__).resolve().parents[1]
+DATA = ROOT.parent / "shared" / "data"
+NORMAL_PRIORS = {"mean": (0.0, 2.5), "theta": (0.0, 5.0)}
+
+
+@dataclass(frozen=True)
+class Regression:
+    """The counts are the table's first column, and all but `exposure` of the rest predict them."""
+
+    table: pd.DataFrame
+    priors: dict
+    """As `compile_model` takes them."""
+    family: str = "poisson"
+    exposure: str | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in self.table.columns[1:] if name != self.exposure]
+
+    @property
+    def formula(self) -> str:
+        return f"{self.table.columns[0]} ~ 0 + {' + '.join(self.columns)}"
+
+    @property
+    def design(self) -> np.ndarray:
+        return self.table[self.columns].to_numpy(float)
+
+    @property
+    def counts(self) -> np.ndarray:
+        return self.table.iloc[:, 0].to_numpy(int)
+
+    @property
+    def offset(self) -> np.ndarray | float:
+        return np.log(self.table[self.exposure].to_numpy()) if self.exposure else 0.0
+
+
+def ebay() -> Regression:
+    """Under Zellner's prior with g = 100."""
+    problem = Regression(pd.read_csv(DATA / "ebay.dat", sep=r"\s+"), {})
+    covariance = 100 * np.linalg.inv(problem.design.T @ problem.design)
+    return replace(problem, priors={"mean": (0.0, covariance)})
+
+
+def roaches() -> Regression:
+    table = pd.read_csv(DATA / "roaches.csv")
+    table = table.assign(roach1=table["roach1"] / 100, one=1.0)  # scaled as in rstanarm's vignette
+    return Regression(table, NORMAL_PRIORS, "negative_binomial", "exposure2")
+
+
+def simulated(family: str, rows: int = 100_000) -> Regression:
+    """An intercept and 19 normal columns; a negative binomial has theta 2."""
+    rng = np.random.default_rng(1)
+    design = np.column_stack([np.ones(rows), rng.standard_normal((rows, 19))])
+    mean = np.exp(design @ np.r_[0.5, rng.normal(0, 0.1, 19)])
+    table = pd.DataFrame(design).add_prefix("x")
+    table.insert(0, "y", rng.poisson(mean if family == "poisson" else rng.gamma(2, mean / 2)))
+    return Regression(table, NORMAL_PRIORS, family)
+
+
+def motor() -> pd.DataFrame:
+    factors = dict.fromkeys(["Area", "VehBrand", "VehGas", "Region"], "category")
+    table = pd.read_csv(DATA / "freMTPL2freq.csv.gz", dtype=factors).drop(columns="IDpol")
+    return table.assign(Density=np.log(table["Density"]))
+
+
+def many_levels(rows: int, levels: int, slope: float) -> pd.DataFrame:
+    """Counts `y` by a column `x` and a factor `level`."""
+    rng = np.random.default_rng(1)
+    level, x = rng.integers(levels, size=rows), rng.standard_normal(rows)
+    counts = rng.poisson(np.exp(rng.normal(0, 0.5, levels)[level] + slope * x))
+    return pd.DataFrame({"y": counts, "x": x, "level": pd.Categorical(level)})
+
+
+def exponential_rates(rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Counts and distinct exposures, with rates from the prior behind simulated_rates.csv."""
+    rng, prior = np.random.default_rng(1), pd.read_csv(DATA / "simulated_rates_prior.csv")
+    rates = rng.choice(prior["rate"], rows, p=prior["weight"] / prior["weight"].sum())
+    exposure = rng.lognormal(np.log(10), 0.8, rows)
+    return rng.poisson(exposure * rng.exponential(1 / rates)), exposure
+
+
+def peaked_rates(rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Counts, exposures and true rates. Both gammas have mode 1, as ashrink's priors do."""
+    rng = np.random.default_rng(1)
+    strength = rng.choice([16, 1], rows, p=[0.8, 0.2])
+    truth, exposure = rng.gamma(1 + strength, 1 / strength), rng.lognormal(1.2, 0.8, rows)
+    return rng.poisson(exposure * truth), exposure, truth
