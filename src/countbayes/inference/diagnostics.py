@@ -115,6 +115,8 @@ def _ess(chains: Array) -> Array:
     pairs = correlation[:, 0 : 2 * count : 2] + correlation[:, 1 : 2 * count : 2]
     positive = np.logical_and.accumulate(pairs > 0, axis=1)
     positive[:, -1] = False
-    following = correlation[np.arange(len(pairs)), 2 * positive.sum(1)]
+    rows, stop = np.arange(len(pairs)), positive.sum(1)
+    following = correlation[rows, 2 * stop]
+    following[(following < 0) & (pairs[rows, stop] < 0)] = 0
     time = 2 * (np.minimum.accumulate(pairs, axis=1) * positive).sum(1) - 1
-    return np.asarray(size / np.maximum(time + np.maximum(following, 0), 1 / np.log10(size)))
+    return np.asarray(size / np.maximum(time + following, 1 / np.log10(size)))
