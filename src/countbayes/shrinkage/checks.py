@@ -1,0 +1,63 @@
+"""Does the fitted prior reproduce the observed counts?"""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from countbayes.errors import InputError
+from countbayes.numerics import Array
+from countbayes.numerics.special import count_tail
+from countbayes.numerics.threads import map_rows
+from countbayes.shrinkage.gammas import Gammas
+from countbayes.shrinkage.likelihood import log_marginal, positive_probability
+from countbayes.shrinkage.rows import Rows
+
+_TAIL = 0.025
+
+
+def goodness_of_fit(prior: Gammas, rows: Rows, truncated: bool) -> pd.DataFrame:
+    """Tests on the smallest count and on the non-randomised PIT of Czado, Gneiting and Held (2009).
+
+    The prior was fitted to the same rows, so the p-values err on the large side.
+    """
+    counts, exposure, weights = rows
+    if np.any(counts != np.floor(counts)):
+        raise InputError("check() needs whole counts: fractional ones have no probabilities.")
+    total, smallest = weights.sum(), float(truncated)
+    seen = positive_probability(prior, exposure) if truncated else 1.0
+    at_smallest = np.exp(log_marginal(prior, np.full(rows.size, smallest), exposure)) / seen
+    mass = np.maximum(np.exp(log_marginal(prior, counts, exposure)) / seen, 1e-15)
+    below = np.clip(1 - _upper_tail(prior, rows) / seen - mass, 0, 1 - 1e-15)
+
+    def pit_below(level: float) -> float:
+        return float(weights @ np.clip((level - below) / mass, 0, 1))
+
+    def compare(observed: float, expected: float, variance: float) -> list[float]:
+        z = max(abs(observed - expected) - 0.5, 0) / np.sqrt(variance + 1e-300)
+        return [observed, expected, 2 * special.ndtr(-z)]
+
+    in_tail = total * _TAIL, total * _TAIL * (1 - _TAIL)
+    distance = max(abs(pit_below(level) / total - level) for level in np.arange(1, 40) / 40)
+    # The mean of Kolmogorov's distribution is √(π/2) log 2.
+    usual_distance = np.sqrt(np.pi / 2 / total) * np.log(2)
+    table = {
+        "ones" if truncated else "zeros": compare(
+            weights @ (counts == smallest),
+            weights @ at_smallest,
+            max(weights @ (at_smallest * (1 - at_smallest)), 0),
+        ),
+        "low_tail": compare(pit_below(_TAIL), *in_tail),
+        "high_tail": compare(total - pit_below(1 - _TAIL), *in_tail),
+        "pit": [distance, usual_distance, special.kolmogorov(distance * np.sqrt(total))],
+    }
+    frame = pd.DataFrame.from_dict(table, "index", columns=["observed", "expected", "p_value"])
+    return frame.assign(passed=frame["p_value"] >= 0.01).rename_axis("check")
+
+
+def _upper_tail(prior: Gammas, rows: Rows) -> Array:
+    def block(part: slice) -> Array:
+        means = rows.exposure[part, None] * prior.means
+        tails = count_tail(rows.counts[part, None], means, prior.shapes, upper=True)
+        return np.asarray(tails @ prior.weights)
+
+    return np.asarray(map_rows(block, rows.size, len(prior.weights)))

@@ -1,0 +1,146 @@
+"""The arithmetic of gamma mixtures, for a prior or for many posteriors at once."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from countbayes.numerics import Array
+from countbayes.numerics.special import LOG_TWO_PI, stirling_remainder
+
+_LOG_TINY = -745.0
+
+
+class Gammas(NamedTuple):
+    """Fields have shape (component,) for one mixture or (component, row) for many.
+
+    An infinite shape is a point mass at the mean. Tails, quantiles and draws need the row axis.
+    """
+
+    weights: Array
+    means: Array
+    shapes: Array
+
+    def take(self, chosen: Any) -> "Gammas":
+        return Gammas(*(field[chosen] for field in self))
+
+    def support(self) -> "Gammas":
+        return self.take(self.weights > 0)
+
+    def mean(self) -> Array:
+        return np.asarray(np.einsum("k...,k...->...", self.weights, self.means))
+
+    def std(self) -> Array:
+        # Relative to the mean, so that squares neither cancel nor overflow.
+        mean = self.mean()
+        relative = self.means / np.where(mean > 0, mean, 1)
+        spread = relative**2 / self.shapes + (relative - 1) ** 2
+        return np.asarray(mean * np.sqrt((self.weights * spread).sum(0)))
+
+    def mean_log(self) -> Array:
+        shapes = np.minimum(self.shapes, 1e100)
+        logs = np.log(self.means) + (special.digamma(shapes) - np.log(shapes))
+        # A weight at the floor of `exponentiate` is an impossible atom at 0, not a small weight.
+        return np.asarray(np.where(self.weights > 1e-129, self.weights * logs, 0).sum(0))
+
+    def tail(self, rate: Any, *, upper: bool, inclusive: bool = True) -> Array:
+        """P(X ≤ rate), or P(X < rate) if not `inclusive`; `upper` gives the complement."""
+        below = self.means <= rate if inclusive else self.means < rate
+        tails = (below != upper).astype(float)
+        smooth = np.isfinite(self.shapes[:, 0])
+        shapes = self.shapes[smooth]
+        incomplete = special.gammaincc if upper else special.gammainc
+        tails[smooth] = incomplete(shapes, shapes * (np.maximum(rate, 0) / self.means[smooth]))
+        return np.asarray(np.minimum((self.weights * tails).sum(0), 1))
+
+    def quantile(self, level: float) -> Array:
+        """The smallest rate whose cdf reaches `level`."""
+        is_atom = np.isinf(self.shapes[:, 0])
+        rows = self.weights.shape[1]
+        if not is_atom.any():
+            return _smooth_quantile(self, np.full(rows, level), np.full(rows, 1 - level))
+        smooth, atoms = self.take(~is_atom), self.take(is_atom)
+        atoms = atoms.take(np.argsort(atoms.means[:, 0]))
+        masses = np.where(atoms.weights > 1e-129, atoms.weights, 0)
+        reached = masses.cumsum(0)
+        if len(smooth.weights):
+            reached += [smooth.tail(at, upper=False) for at in atoms.means[:, 0]]
+        passed = (reached < level * (1 - 1e-13)) | (reached == 0)
+        first = np.minimum(passed.sum(0), len(masses) - 1), np.arange(rows)
+        result = atoms.means[first]
+        if len(smooth.weights):
+            between = passed[-1] | (reached[first] - masses[first] > level)
+            lower = level - (masses * passed).sum(0)
+            upper = 1 - level - (masses * ~passed).sum(0)
+            total = smooth.weights.sum(0)
+            smooth = smooth._replace(weights=smooth.weights / total).take(np.s_[:, between])
+            result[between] = _smooth_quantile(
+                smooth, *(np.array([lower, upper]) / total)[:, between]
+            )
+        return np.asarray(result)
+
+    def draw(self, size: int, rng: np.random.Generator) -> Array:
+        """Shape (row, size)."""
+        components, rows = self.weights.shape
+        row = np.arange(rows)[:, None]
+        # Shifting row i's edges by i lets one sorted search serve every row.
+        edges = (np.minimum(self.weights.cumsum(0), 1).T + row).ravel()
+        found = np.searchsorted(edges, rng.random((rows, size)) + row, side="right")
+        chosen = np.clip(found - row * components, 0, components - 1), row
+        shapes = np.minimum(self.shapes[chosen], 1e100)
+        return np.asarray(self.means[chosen] * (rng.standard_gamma(shapes) / shapes))
+
+
+def log_peak(shapes: Array) -> Array:
+    """The log density of log(rate) at the gamma's mean, without cancellation for huge shapes."""
+    return np.asarray(0.5 * (np.log(shapes) - LOG_TWO_PI) - stirling_remainder(shapes))
+
+
+def _smooth_quantile(mixture: Gammas, lower: Array, upper: Array) -> Array:
+    """Rates with probability `lower` below and `upper` above, solved in the smaller tail."""
+    result = np.where(lower <= 0, 0.0, np.inf)
+    inside = (lower > 0) & (upper > 0)
+    for is_upper, chosen in ((False, inside & (lower <= upper)), (True, inside & (lower > upper))):
+        if chosen.any():
+            part = mixture if chosen.all() else mixture.take(np.s_[:, chosen])
+            result[chosen] = _invert_tail(part, (upper if is_upper else lower)[chosen], is_upper)
+    return result
+
+
+def _invert_tail(mixture: Gammas, target: Array, upper: bool) -> Array:
+    """Halley's method on log tail against log(rate / mean), inside a shrinking bracket."""
+    mean, rows, sign = mixture.mean(), len(target), -1 if upper else 1
+    matched = (mean / mixture.std()) ** 2 if len(mixture.shapes) > 1 else mixture.shapes[0]
+    guess = (special.gammainccinv if upper else special.gammaincinv)(matched, target) / matched
+    if len(mixture.shapes) == 1:
+        return np.asarray(mean * guess)
+    low, high = np.full(rows, _LOG_TINY), -np.log(target if upper else 1 - target)  # Markov
+    point = np.fmin(np.fmax(np.log(guess), -20), high)
+    kept = np.nonzero(mixture.weights > 1e-12 * target)
+    row, (weights, means, shapes) = kept[1], mixture.take(kept)
+    pairs = np.array([weights, mean[row] / means, shapes, log_peak(shapes)])
+    going = np.isfinite(mean)
+    for iteration in range(200):
+        weights, inverse_means, shapes, peaks = pairs
+        ratio = np.exp(point)[row] * inverse_means
+        tails = (special.gammaincc if upper else special.gammainc)(shapes, shapes * ratio)
+        densities = weights * np.exp(peaks + shapes * (np.log(ratio) - (ratio - 1)))
+        tail = np.bincount(row, weights * tails, rows)
+        slope = sign * np.bincount(row, densities, rows) / tail
+        bend = sign * np.bincount(row, densities * shapes * (1 - ratio), rows) / tail - slope**2
+        miss = np.log(tail / target)
+        beyond = sign * miss > 0
+        low, high = np.where(beyond, low, point), np.where(beyond, point, high)
+        correction = miss * bend / (2 * slope**2)
+        step = -miss / slope / (1 - np.clip(correction, -1, 0.5))
+        trusted = (point + step >= low) & (point + step <= high)
+        settled = trusted & (np.abs(miss) + np.abs(correction) + np.abs(step) < 1e-4)
+        trusted &= settled | (iteration < 10 or iteration % 2 == 0)
+        middle = np.sinh((np.arcsinh(low) + np.arcsinh(high)) / 2)
+        point = np.where(going, np.where(trusted, point + step, middle), point)
+        going &= ~settled & (high - low > 1e-15 * (1 + np.abs(point)))
+        if not going.any():
+            break
+        if not (needed := going[row]).all():
+            row, pairs = row[needed], pairs[:, needed]
+    return np.asarray(mean * np.exp(point))

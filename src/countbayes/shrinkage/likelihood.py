@@ -1,0 +1,117 @@
+"""Marginal likelihoods of rows under gamma components: negative binomial probabilities."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaln, xlogy
+
+from countbayes.numerics import Array, special
+from countbayes.numerics.threads import map_rows
+from countbayes.shrinkage.gammas import Gammas
+from countbayes.shrinkage.rows import Rows, distinct
+
+LARGE_COUNT = 1e5
+"""Past this, terms of size count · log(count) cancel too much for the quick formulas."""
+
+
+def log_likelihoods(counts: Array, exposure: Array, means: Array, shapes: Array) -> Array:
+    """Shape (..., component, row), from rows (..., row) and components (..., component)."""
+    counts, exposure = counts[..., None, :], exposure[..., None, :]
+    means, shapes = means[..., None], np.minimum(shapes, special.POISSON_THETA)[..., None]
+    if counts.max() > LARGE_COUNT:
+        return special.negative_binomial_log_pmf(counts, means * exposure, shapes)
+    scales = means / shapes
+    table = np.log1p(scales * exposure)
+    if (shapes == 1).all():
+        table *= -1 - counts
+        table += _times_log(counts, scales)
+    else:
+        table *= -shapes - counts
+        levels, places = distinct(counts.ravel())
+        table += (_coefficients(levels, shapes) + _times_log(levels, scales)).take(places, -1)
+    table += xlogy(counts, exposure)
+    return np.asarray(table)
+
+
+def _times_log(counts: Array, values: Array) -> Array:
+    return np.asarray(counts * np.log(values) if values.all() else xlogy(counts, values))
+
+
+def _coefficients(counts: Array, shapes: Array) -> Array:
+    if shapes.max() > 1e4:
+        return special.log_coefficient(counts, shapes)
+    return np.asarray(gammaln(counts + shapes) - gammaln(shapes) - gammaln(counts + 1))
+
+
+def exponentiate(table: Array) -> Array:
+    """Turn log-likelihoods, in place, into likelihoods whose largest in each row is 1.
+
+    Returns the log of the factor that was taken out.
+    """
+    peak = table.max(-2, keepdims=True)
+    table -= peak
+    # Subnormal numbers would slow the exponential and every later product a hundredfold.
+    np.exp(np.maximum(table, -300, out=table), out=table)
+    return np.asarray(peak[..., 0, :])
+
+
+def scaled_likelihoods(rows: Rows, means: Array, shapes: Array) -> tuple[Array, Array]:
+    """The likelihood table and the log of each row's scale."""
+    table = log_likelihoods(rows.counts, rows.exposure, means, shapes)
+    return table, exponentiate(table)
+
+
+def _joint(prior: Gammas, counts: Array, exposure: Array) -> tuple[Array, Array]:
+    table = log_likelihoods(counts, exposure, prior.means, prior.shapes)
+    table += np.log(prior.weights)[:, None]
+    return table, exponentiate(table)
+
+
+def log_marginal(prior: Gammas, counts: Array, exposure: Array) -> Array:
+    """Each row's log probability under the whole mixture."""
+
+    def block(part: slice) -> Array:
+        table, peak = _joint(prior, counts[part], exposure[part])
+        return np.where(peak == -np.inf, peak, peak + np.log(table.sum(0)))
+
+    return np.asarray(map_rows(block, len(counts), len(prior.weights)))
+
+
+def positive_probability(prior: Gammas, exposure: Array) -> Array:
+    """P(count > 0), accurate however small."""
+    shapes = np.minimum(prior.shapes, special.POISSON_THETA)[:, None]
+    scales = prior.means[:, None] / shapes
+
+    def block(part: slice) -> Array:
+        return np.asarray(prior.weights @ -np.expm1(-shapes * np.log1p(scales * exposure[part])))
+
+    return np.asarray(map_rows(block, len(exposure), len(shapes)))
+
+
+def total_log_likelihood(prior: Gammas, rows: Rows, truncated: bool) -> float:
+    values = log_marginal(prior, rows.counts, rows.exposure)
+    if truncated:
+        values -= np.log(positive_probability(prior, rows.exposure))
+    return float(rows.weights @ values)
+
+
+def update(prior: Gammas, counts: Array, exposure: Array) -> Gammas:
+    """Bayes' rule: each row's posterior, with fields of shape (component, row)."""
+    weights, _ = _joint(prior, counts, exposure)
+    weights /= weights.sum(0)
+    means, shapes = prior.means[:, None], prior.shapes[:, None]
+    updated = means + (means / shapes) * counts
+    updated /= 1 + (means / shapes) * exposure
+    return Gammas(weights, updated, shapes + counts)
+
+
+def map_posteriors(
+    function: Callable[[Gammas], Any], prior: Gammas, counts: Array, exposure: Array
+) -> Array:
+    """Stack `function` over the rows' posteriors, a block at a time."""
+
+    def block(part: slice) -> Any:
+        return function(update(prior, counts[part], exposure[part]))
+
+    return np.asarray(map_rows(block, len(counts), 2 * len(prior.weights)))

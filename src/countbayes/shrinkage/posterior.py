@@ -1,0 +1,120 @@
+"""The posterior of every row's rate, as one vectorised distribution."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from countbayes.errors import check_limit, tail_probabilities
+from countbayes.numerics import Array, Seed, generator
+from countbayes.numerics.chebyshev import interpolate_groups
+from countbayes.numerics.threads import numerical, slices
+from countbayes.predictive import Components, CountDistribution, arguments
+from countbayes.shrinkage.gammas import Gammas
+from countbayes.shrinkage.likelihood import map_posteriors, update
+from countbayes.shrinkage.mixture import draw_count, probabilities
+from countbayes.shrinkage.rows import Rows
+
+_INTERPOLATE_FROM = 2_000
+_QUANTILE_ACCURACY = 1e-9
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RatePosterior:
+    """One distribution a row. A scalar argument gives shape (rows,), a sequence (rows, length)."""
+
+    _prior: Gammas
+    _distinct: Rows
+    _places: Array
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __repr__(self) -> str:
+        return f"Posterior distribution of {len(self):,} rate{'s' * (len(self) != 1)}"
+
+    @numerical
+    def _map(self, function: Callable[[Gammas], Array]) -> Array:
+        counts, exposure, _ = self._distinct
+        return np.asarray(map_posteriors(function, self._prior, counts, exposure)[self._places])
+
+    def _shape(self, points: Array) -> tuple[int, ...]:
+        check_limit("values", len(self) * points.size, 1e9, "Ask for fewer points at a time.")
+        return len(self), *points.shape
+
+    def _of_rows(self, positions: Array | slice) -> Gammas:
+        counts, exposure, _ = self._distinct.take(self._places[positions])
+        return update(self._prior, counts, exposure)
+
+    def mean(self) -> Array:
+        return self._map(Gammas.mean)
+
+    def std(self) -> Array:
+        return self._map(Gammas.std)
+
+    def mean_log(self) -> Array:
+        """E[log rate]; −inf only where the rate may be exactly 0."""
+        return self._map(Gammas.mean_log)
+
+    def _tail(self, t: Any, **side: bool) -> Array:
+        points = arguments(t, "t")
+        shape = self._shape(points)
+        table = self._map(lambda g: np.column_stack([g.tail(x, **side) for x in points.ravel()]))
+        return table.reshape(shape)
+
+    def cdf(self, t: Any, *, inclusive: bool = True) -> Array:
+        """P(rate ≤ t), or P(rate < t) if not `inclusive`. They differ only at a point mass."""
+        return self._tail(t, upper=False, inclusive=inclusive)
+
+    def sf(self, t: Any) -> Array:
+        """P(rate > t)."""
+        return self._tail(t, upper=True)
+
+    @numerical
+    def ppf(self, q: Any) -> Array:
+        """Quantiles. On many rows they are interpolated in exposure, to a relative 1e-9."""
+        levels = probabilities(q)
+        shape = self._shape(levels)
+
+        def quantiles(posteriors: Gammas) -> Array:
+            return np.column_stack([posteriors.quantile(level) for level in levels.ravel()])
+
+        def log_quantiles(counts: Array, log_exposure: Array) -> Array:
+            return np.log(map_posteriors(quantiles, self._prior, counts, np.exp(log_exposure)))
+
+        # A point mass makes quantiles jump, where interpolation could miss it.
+        if self._distinct.size < _INTERPOLATE_FROM or np.isinf(self._prior.shapes).any():
+            return self._map(quantiles).reshape(shape)
+        counts, exposure, _ = self._distinct
+        # Rows without exposure form their own group, which is evaluated directly.
+        groups = np.where(exposure > 0, counts, -1)
+        logs = interpolate_groups(
+            lambda group, at: log_quantiles(np.maximum(group, 0), at),
+            groups,
+            np.log(exposure),
+            _QUANTILE_ACCURACY,
+        )
+        return np.asarray(np.exp(logs)[self._places].reshape(shape))
+
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        lower, upper = self.ppf(tail_probabilities(level)).T
+        return lower, upper
+
+    @numerical
+    def rvs(self, size: int | None = None, seed: Seed = None) -> Array:
+        """Draws of shape (rows,) or (rows, size); rows are independent given the prior."""
+        rng, count = generator(seed), draw_count(size, len(self))
+        draws = np.empty((len(self), count))
+        for part in slices(len(self), 65_536 // max(len(self._prior.weights), count)):
+            draws[part] = self._of_rows(part).draw(count, rng)
+        return draws[:, 0] if size is None else draws
+
+    def counts_at(self, exposure: Array) -> CountDistribution:
+        """The distribution of each row's count over a further, checked, `exposure`."""
+
+        def components(positions: Array) -> Components:
+            weights, means, shapes = self._of_rows(positions)
+            return Components((means * exposure[positions]).T, shapes.T, weights.T)
+
+        return CountDistribution(components, len(self), len(self._prior.weights), shared=False)

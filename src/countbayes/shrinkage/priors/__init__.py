@@ -1,0 +1,35 @@
+"""Families for the prior on rates, public as `countbayes.rate_priors`. One family a file."""
+
+from typing import Any
+
+from countbayes.errors import check_choice
+from countbayes.shrinkage.mixture import GammaMixture
+from countbayes.shrinkage.priors.auto import Auto
+from countbayes.shrinkage.priors.base import RatePrior
+from countbayes.shrinkage.priors.exponential_mixture import ExponentialMixture
+from countbayes.shrinkage.priors.fixed import Fixed
+from countbayes.shrinkage.priors.gamma import Gamma
+from countbayes.shrinkage.priors.gamma_grid import GammaGrid
+from countbayes.shrinkage.priors.npmle import NPMLE
+from countbayes.shrinkage.priors.point_gamma import PointGamma
+from countbayes.shrinkage.priors.two_gamma import TwoGamma
+from countbayes.shrinkage.priors.unimodal import Unimodal
+
+__all__ = [
+    "NAMED", "NPMLE", "Auto", "ExponentialMixture", "Gamma", "GammaGrid", "PointGamma",
+    "RatePrior", "TwoGamma", "Unimodal", "resolve",
+]  # fmt: skip
+
+NAMED: dict[str, RatePrior] = {
+    family.name: family()
+    for family in (Auto, Gamma, PointGamma, TwoGamma, ExponentialMixture, Unimodal, NPMLE)
+}
+
+
+def resolve(prior: Any) -> RatePrior:
+    """The family for anything that `prior=` accepts."""
+    if isinstance(prior, RatePrior):
+        return prior
+    if isinstance(prior, GammaMixture):
+        return Fixed(prior)
+    return NAMED[check_choice("prior", prior, NAMED)]

@@ -1,0 +1,46 @@
+"""What a family of priors is given, and what it returns."""
+
+from typing import ClassVar, NamedTuple
+
+from countbayes.inference.mix_sqp import Iteration
+from countbayes.results import Immutable
+from countbayes.shrinkage.gammas import Gammas
+from countbayes.shrinkage.grid import GridFit
+from countbayes.shrinkage.mixture import GammaMixture
+from countbayes.shrinkage.rows import Rows
+
+MOST_COMPONENTS = 5_000
+
+
+class Problem(NamedTuple):
+    """`rows` are distinct, sorted, and of positive exposure and weight."""
+
+    rows: Rows
+    truncated: bool = False
+    start: Gammas | None = None
+
+
+class Estimate(NamedTuple):
+    """Only weights on a grid have a `log`; its last entry is exact."""
+
+    prior: GammaMixture
+    converged: bool = True
+    log: tuple[Iteration, ...] = ()
+
+    @classmethod
+    def of(cls, gammas: Gammas, converged: bool, log: list[Iteration] | None = None) -> "Estimate":
+        return cls(GammaMixture.from_gammas(gammas), bool(converged), tuple(log or ()))
+
+    @classmethod
+    def on_grid(cls, found: GridFit) -> "Estimate":
+        return cls.of(*found)
+
+
+class RatePrior(Immutable):
+    """A family of priors, and the way to choose one of them from the data."""
+
+    name: ClassVar[str]
+    allows_truncation: ClassVar[bool] = False
+
+    def estimate(self, problem: Problem) -> Estimate:
+        raise NotImplementedError

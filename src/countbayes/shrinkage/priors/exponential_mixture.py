@@ -1,0 +1,59 @@
+"""Mixtures of exponentials: priors whose density only decreases."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from countbayes.errors import InputError, check_between, check_limit
+from countbayes.numerics import Array
+from countbayes.shrinkage.grid import fit_weights, nearest_weights
+from countbayes.shrinkage.mixture import parameter_column
+from countbayes.shrinkage.priors.base import MOST_COMPONENTS, Estimate, Problem, RatePrior
+
+
+@dataclass(frozen=True, eq=False)
+class ExponentialMixture(RatePrior):
+    """Exponentials with the given `means` or `rates` (1/mean), or on a grid that spans the data.
+
+    That grid runs from 0.05 · min(max(count, 1)/exposure), by factors of `ratio`, to the first
+    mean at or past 2 · max(count/exposure).
+    """
+
+    ratio: float = 2.0
+    means: Any = None
+    rates: Any = None
+    name = "exponential_mixture"
+
+    def __post_init__(self) -> None:
+        check_between("ratio", self.ratio, 1)
+        given = [name for name in ("means", "rates") if getattr(self, name) is not None]
+        if len(given) + (self.ratio != 2) > 1:
+            raise InputError("Give only one of ratio=, means= and rates=.")
+        for name in given:
+            vars(self)[name] = column = parameter_column(getattr(self, name), name)
+            if not len(column):
+                raise InputError(f"{name!r} is empty. Give at least one component.")
+        super().__post_init__()
+
+    def grids(self, smallest: Array, largest: Array) -> tuple[Array, Array]:
+        """Means (problem, component) and how many of them each problem uses.
+
+        The arguments are each problem's min(max(count, 1)/exposure) and max(count/exposure).
+        """
+        if self.means is not None or self.rates is not None:
+            means = 1 / self.rates if self.means is None else self.means
+            return np.tile(means, (len(smallest), 1)), np.full(len(smallest), len(means))
+        # The allowance keeps an exact power from gaining a component by rounding.
+        steps = np.log(np.maximum(40 * largest / smallest, 1)) / np.log(self.ratio)
+        sizes = np.ceil(steps - 1e-9) + 1
+        check_limit("components", sizes.max(), MOST_COMPONENTS, "Choose a larger ratio.")
+        return 0.05 * smallest[:, None] * self.ratio ** np.arange(sizes.max()), sizes.astype(int)
+
+    def estimate(self, problem: Problem) -> Estimate:
+        counts, exposure, _ = problem.rows
+        smallest = (np.maximum(counts, 1) / exposure).min(keepdims=True)
+        means = self.grids(smallest, (counts / exposure).max(keepdims=True))[0][0]
+        shapes = np.ones(len(means))
+        start = nearest_weights(problem.start, means, shapes)
+        return Estimate.on_grid(fit_weights(problem.rows, means, shapes, start))

@@ -1,0 +1,35 @@
+"""Given gammas, with fitted weights."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from countbayes.errors import InputError
+from countbayes.shrinkage.grid import fit_weights, nearest_weights
+from countbayes.shrinkage.mixture import GammaMixture, parameter_column
+from countbayes.shrinkage.priors.base import Estimate, Problem, RatePrior
+
+
+@dataclass(frozen=True, eq=False)
+class GammaGrid(RatePrior):
+    """Component k is Gamma(shapes[k], rates[k]); a scalar serves for every component."""
+
+    shapes: Any
+    rates: Any
+    name = "gamma_grid"
+
+    def __post_init__(self) -> None:
+        shapes = parameter_column(self.shapes, "shapes")
+        rates = parameter_column(self.rates, "rates", len(shapes) if len(shapes) > 1 else None)
+        if not len(shapes) or not len(rates):
+            raise InputError("'shapes' or 'rates' is empty. Give at least one component.")
+        vars(self).update(shapes=np.resize(shapes, len(rates)), rates=rates)
+        super().__post_init__()
+
+    def estimate(self, problem: Problem) -> Estimate:
+        means = self.shapes / self.rates
+        start = nearest_weights(problem.start, means, self.shapes)
+        found = fit_weights(problem.rows, means, self.shapes, start)
+        prior = GammaMixture(found.gammas.weights, self.shapes, self.rates)
+        return Estimate.on_grid(found)._replace(prior=prior)

@@ -1,0 +1,60 @@
+"""The nonparametric maximum-likelihood prior of Kiefer and Wolfowitz (1956): point masses."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from countbayes.numerics import Array
+from countbayes.numerics.special import poisson_log_pmf
+from countbayes.shrinkage.grid import fit_weights, nearest_weights, solve_directly
+from countbayes.shrinkage.likelihood import log_marginal
+from countbayes.shrinkage.priors.base import Estimate, Problem, RatePrior
+from countbayes.shrinkage.rows import Rows, compress
+
+_FIRST_ATOMS = 100
+_MOST_ATOMS = 2_000
+_ROUNDS = 14
+_NEGLIGIBLE_GAIN = 1e-4
+
+
+@dataclass(frozen=True)
+class NPMLE(RatePrior):
+    """Any distribution. Its intervals are too narrow, as they trust a few fitted atoms."""
+
+    name = "npmle"
+
+    def estimate(self, problem: Problem) -> Estimate:
+        rows = compress(problem.rows, most=8_000)
+        atoms, gammas, scores = _first_atoms(problem.rows), problem.start, [-np.inf] * 2
+        for _ in range(_ROUNDS):
+            shapes = np.full(len(atoms), np.inf)
+            found = solve_directly(rows, atoms, shapes, nearest_weights(gammas, atoms, shapes))
+            gammas = found.gammas.support()
+            scores.append(found.log[-1].log_likelihood)
+            if scores[-1] - scores[-3] < _NEGLIGIBLE_GAIN or len(atoms) > _MOST_ATOMS:
+                break
+            # Halve the gaps beside each atom in use, and offer badly fitted rows their own rate.
+            used = found.gammas.weights > 0
+            middles = ((atoms[1:] + atoms[:-1]) / 2)[used[1:] | used[:-1]]
+            shortfall = poisson_log_pmf(rows.counts, rows.counts)
+            shortfall -= log_marginal(gammas, rows.counts, rows.exposure)
+            worst = np.argsort(-shortfall)[:_FIRST_ATOMS]
+            worst = worst[shortfall[worst] > 2 + np.log(rows.weights.sum() / rows.weights[worst])]
+            atoms = _apart(np.r_[atoms, middles, (rows.counts / rows.exposure)[worst]])
+        weights, atoms, shapes = found.gammas
+        return Estimate.on_grid(fit_weights(problem.rows, atoms, shapes, weights))
+
+
+def _first_atoms(rows: Rows) -> Array:
+    """Raw rates, and an even grid in √rate, where Poisson noise has constant size."""
+    rates = np.sort(rows.counts / rows.exposure)
+    even = np.linspace(np.sqrt(rates[0]), np.sqrt(rates[-1]), _FIRST_ATOMS // 2) ** 2
+    typical = np.clip(rows.pooled_rate() * np.geomspace(1e-3, 10, 30), rates[0], rates[-1])
+    sampled = rates[np.linspace(0, len(rates) - 1, _FIRST_ATOMS).astype(int)]
+    return _apart(np.r_[even, typical, sampled])
+
+
+def _apart(atoms: Array) -> Array:
+    """Sorted, without those that differ only by rounding."""
+    atoms = np.sort(atoms)
+    return np.asarray(atoms[np.r_[True, atoms[1:] > atoms[:-1] * (1 + 1e-11)]])

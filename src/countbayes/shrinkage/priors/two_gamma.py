@@ -1,0 +1,49 @@
+"""Two gammas, as in DuMouchel's (1999) gamma-Poisson shrinker."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logit
+
+from countbayes.numerics import Array
+from countbayes.shrinkage.parametric import Model, matched_point, moment_start
+from countbayes.shrinkage.priors.base import Estimate, Problem, RatePrior
+from countbayes.shrinkage.priors.gamma import Gamma
+from countbayes.shrinkage.rows import Rows, compress
+
+
+@dataclass(frozen=True)
+class TwoGamma(RatePrior):
+    """The best of several climbs, since this likelihood has local maxima."""
+
+    name = "two_gamma"
+    allows_truncation = True
+
+    def estimate(self, problem: Problem) -> Estimate:
+        rows, truncated, start = problem
+        if start is not None and np.isfinite(start.shapes).tolist() == [True, True]:
+            parts = [matched_point(start.take([k])) for k in (0, 1)]
+            starts = np.r_[*parts, logit(np.clip(start.weights[0], 1e-3, 1 - 1e-3))][None]
+        else:
+            # Starting at the best single gamma guarantees a score at least as good as its.
+            single = Gamma().estimate(problem).prior.as_gammas()
+            mean, shape = np.log([single.means[0], single.shapes[0]])
+            zero_inflated = [mean - 8, 0, mean + 0.3, min(shape, 5) + 0.5, -1]
+            nested = [[mean, shape, mean, shape, 0], zero_inflated]
+            starts = np.vstack([nested, split_starts(compress(rows))])
+        gammas, converged = Model(truncated).best(rows, starts)
+        return Estimate.of(gammas.take(np.argsort(gammas.means)), converged)
+
+
+def split_starts(rows: Rows) -> Array:
+    """Starts that part low rates from high ones at several places, and a narrow from a wide."""
+    mean, shape = moment_start(rows)
+    rates = (rows.counts + 0.5) / (rows.exposure + 0.5 / np.exp(mean))
+    starts = [[mean, shape + 2, mean, shape - 1, 1]]
+    for cut in np.unique(rows.quantiles(rates, [0.15, 0.5, 0.85, 0.97])):
+        low = rates <= cut * (1 + 1e-9)
+        if not low.all():
+            odds = np.log(rows.weights[low].sum() / rows.weights[~low].sum())
+            parts = [np.minimum(moment_start(rows.take(side)), [np.inf, 3]) for side in (low, ~low)]
+            starts.append([*parts[0], *parts[1], odds])
+    return np.array(starts)
