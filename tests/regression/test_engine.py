@@ -7,6 +7,7 @@ import pytest
 from scipy import integrate, sparse, stats
 
 import countbayes as cb
+from countbayes.numerics.threads import numerical
 from countbayes.regression.families import FAMILIES
 from countbayes.regression.joint_prior import resolve
 from countbayes.regression.poisson_kernel import PoissonKernel
@@ -36,6 +37,7 @@ def problem_of(family, **formulas):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("formulas", [{}, {"zeros": "~ x + g", "dispersion": "~ x + g"}])
+@numerical
 def test_derivatives_match_finite_differences(family, formulas):
     problem = problem_of(family, **formulas)
     named = {"x": cb.priors.StudentT(df=4, scale=1)}

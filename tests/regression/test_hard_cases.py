@@ -147,7 +147,9 @@ def test_flat_prior_is_refused_under_separation(family):
     with pytest.raises(cb.InputError, match=r"improper.*'d'"):
         cb.regress("y ~ d", SEPARATED, family=family, prior=cb.priors.Flat())
     with pytest.raises(cb.InputError, match="improper"):
-        cb.regress("y ~ d", SEPARATED, family=family, prior={"d": cb.priors.Flat()})
+        cb.regress(
+            "y ~ d", SEPARATED, family=family, prior={"Intercept": NORMAL, "d": cb.priors.Flat()}
+        )
 
 
 @pytest.mark.parametrize("method", ["auto", "metropolis"])

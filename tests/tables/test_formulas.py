@@ -81,7 +81,7 @@ def test_awkward_names_work_back_quoted(name):
         mle(f"y ~ `{name}` + log(`{name}`)", table).log_likelihood
         == mle("y ~ z + log(z)", TABLE).log_likelihood
     )
-    if name != "site.type":
+    if name in ("site type", "a-b"):  # the others are unambiguous without quotes
         with pytest.raises(cb.InputError, match=f"`{name}`"):
             mle(f"y ~ {name}", table)
 

@@ -66,6 +66,8 @@ class Chains(Immutable):
     acceptance_rate: float
     divergences: int
     fixed_length: bool
+    latent: Array | None = None
+    """Draws of further unknowns, which do not decide convergence."""
 
     @cached_property
     @numerical
@@ -97,8 +99,12 @@ def run(
     chains: int,
     efficiency: float,
     transform: Callable[[Array], Array] = lambda draws: draws,
+    monitored: int | None = None,
 ) -> Chains:
-    """Draw the planned number, or extend until R-hat ≤ 1.01 and ESS ≥ 1,000."""
+    """Draw the planned number, or extend until R-hat ≤ 1.01 and ESS ≥ 1,000.
+
+    Unknowns past the first `monitored` are kept apart, untransformed, as `latent`.
+    """
     length = -(-plan.draws // chains) if plan.draws else int(max(100, 1600 / chains) / efficiency)
     segments: list[Segment] = []
     while True:
@@ -106,11 +112,15 @@ def run(
         if segment.divergences and sampler.take_more_care():
             segments.clear()  # draws made with the coarser steps may have missed a region
             continue
-        segments.append(segment._replace(draws=transform(segment.draws)))
+        segments.append(segment)
         draws = np.concatenate([part.draws for part in segments], axis=1)
         accepted = sum(part.acceptance_rate * part.draws.shape[1] for part in segments)
         divergences = sum(part.divergences for part in segments)
-        result = Chains(draws, accepted / draws.shape[1], divergences, plan.draws is not None)
+        main, latent = (
+            transform(draws[..., :monitored]),
+            draws[..., monitored:] if monitored else None,
+        )
+        result = Chains(main, accepted / draws.shape[1], divergences, bool(plan.draws), latent)
         exhausted = len(segments) > _MAX_EXTENSIONS or 2 * draws.size > MAX_STORED_VALUES
         if plan.draws or divergences or exhausted or result.converged:
             return result

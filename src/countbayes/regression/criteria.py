@@ -55,7 +55,7 @@ def sandwich_root(problem: Problem, parameters: Parameters) -> Array:
             for limit, offset in zip(parameters.limits, likelihood.offsets, strict=True)
         ]
         likelihood = replace(likelihood, offsets=[*offsets])
-    scores = likelihood.row_scores(problem.from_user @ parameters.point)
+    scores = likelihood.row_scores(likelihood.predictors(problem.from_user @ parameters.point))
     root = problem.from_user @ parameters.gaussian.root
 
     def product(i: int, j: int) -> Array:

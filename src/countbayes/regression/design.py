@@ -119,6 +119,16 @@ class Design:
     def transpose_times(self, values: Array) -> Array:
         return np.asarray(self.coding.T @ self.raw_transpose_times(values))
 
+    def left_product(self, matrix: Any) -> Array:
+        """A sparse matrix times X."""
+        parts = [matrix @ self.dense.T]
+        if self.cells is None:
+            return np.asarray(parts[0] @ self.coding)
+        coded = sparse.csr_array(matrix @ self.cells) @ sparse.csr_array(
+            self.coding[len(self.dense) :]
+        )
+        return np.asarray(parts[0] @ self.coding[: len(self.dense)] + coded.toarray())
+
     def gram(self, weights: Array) -> Array:
         quarters = threaded_sum(lambda b: b[1].raw_gram(weights[b[0]], b[1]), self.blocks)
         return self.code_gram(quarters, self)

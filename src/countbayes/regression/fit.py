@@ -18,6 +18,7 @@ from countbayes.regression.joint_prior import JointPrior
 from countbayes.regression.parameters import Parameters
 from countbayes.regression.prediction import Predictions
 from countbayes.regression.problem import Problem
+from countbayes.regression.rows import Rows
 from countbayes.results import Result
 
 _METHOD_NAMES = {
@@ -91,10 +92,7 @@ class RegressionFit(Result):
     ) -> pd.DataFrame:
         """One row a parameter. `robust` gives the MLE sandwich errors; `priors` adds a column."""
         parameters = self._parameters
-        if robust and self.method != "mle":
-            raise InputError("Robust errors belong to the MLE. Fit with method='mle'.")
-        root = criteria.sandwich_root(self._problem, parameters) if robust else None
-        table = parameters.table(level, root)
+        table = parameters.table(level, self._robust_root() if robust else None)
         if self.method == "mle":
             table = parameters.with_tests(table)
         if priors:
@@ -128,7 +126,7 @@ class RegressionFit(Result):
         self, new: Any = None, *, exposure: Any = None, offset: Any = None, plug_in: bool = False
     ) -> CountDistribution:
         """The distribution of each row's next count, averaged over the posterior."""
-        points = self._parameters.point[None] if plug_in else self._points
+        points = self._point[None] if plug_in else self._points
         return self._predictions(new, exposure, offset).distribution(points)
 
     @numerical
@@ -142,12 +140,11 @@ class RegressionFit(Result):
         seed: Seed = 0,
     ) -> CountDistribution:
         """The distribution of each row's count under the prior alone."""
-        if self._prior is None:
-            raise InputError("The MLE has no prior. Fit with method='laplace' or 'auto'.")
-        points = self._prior.sample(check_whole("draws", draws), generator(seed))
-        return self._predictions(new, exposure, offset).distribution(
-            points @ self._problem.to_user.T
-        )
+        points = self._prior_points(check_whole("draws", draws), generator(seed))
+        return self._predictions(new, exposure, offset).distribution(points)
+
+    def group_effects(self, name: str, *, level: float = 0.95) -> pd.DataFrame:
+        raise InputError(f"The model has no group effects. Add (1 | {name}) to its formula.")
 
     @numerical
     def effect(self, column: str, *, level: float = 0.95) -> pd.DataFrame:
@@ -229,7 +226,24 @@ class RegressionFit(Result):
         table = self._at(self._points).log_pmf(counts[:, None]).T
         return table.reshape(*self._parameters.draws.shape[:2], -1)
 
-    @property
+    def _robust_root(self) -> Array:
+        if self.method != "mle":
+            raise InputError("Robust errors belong to the MLE. Fit with method='mle'.")
+        return criteria.sandwich_root(self._problem, self._parameters)
+
+    def _prior_points(self, count: int, rng: np.random.Generator) -> Array:
+        if self._prior is None:
+            raise InputError("The MLE has no prior. Fit with method='laplace' or 'auto'.")
+        return np.asarray(self._prior.sample(count, rng) @ self._problem.to_user.T)
+
+    def _predictions_of(self, rows: Rows, limits: list[Array] | None = None) -> Predictions:
+        return Predictions(self._problem.family, self._parameters, rows, limits)
+
+    @cached_property
+    def _point(self) -> Array:
+        return self._parameters.point
+
+    @cached_property
     def _points(self) -> Array:
         return self._parameters.draws.reshape(-1, len(self._parameters.names))
 
@@ -241,7 +255,7 @@ class RegressionFit(Result):
             kind: p.design.recode(p.from_user) for kind, p in self._problem.predictors.items()
         }
         rows = replace(rows, designs=designs)
-        return Predictions(self._problem.family, self._parameters, rows, self._parameters.limits)
+        return self._predictions_of(rows, self._parameters.limits)
 
     @cached_property
     def _fitted(self) -> Components:
@@ -254,7 +268,7 @@ class RegressionFit(Result):
     def _predictions(self, new: Any, exposure: Any, offset: Any) -> Predictions:
         if new is not None:
             rows = self._problem.observed.reader.read(new, exposure, offset)
-            return Predictions(self._problem.family, self._parameters, rows)
+            return self._predictions_of(rows)
         if exposure is not None or offset is not None:
             raise InputError("An exposure or offset needs its rows: pass the data as well.")
         return self._training

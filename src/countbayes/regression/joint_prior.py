@@ -106,8 +106,8 @@ def resolve(prior: Prior | Mapping[str, Prior] | None, problem: Problem) -> Join
         elif isinstance(given, Flat) and rows[0] >= mean_width:
             raise InputError(f"A flat prior on {names[0]!r} is improper. Use Normal or StudentT.")
         else:
-            is_theta = rows[0] >= mean_width and names == ["theta"]
-            part = _stated(given, _full(problem.to_user[rows]), names, is_theta)
+            positive = rows[0] >= mean_width and names == ["theta"]
+            part = stated(given, _full(problem.to_user[rows]), names, positive)
         matrix[rows] = 0
         matrix[rows, : part.matrix.shape[1]], centre[rows] = part.matrix, part.centre
         for row, density, text in zip(rows, part.densities, part.descriptions, strict=True):
@@ -147,7 +147,7 @@ def _zellner(prior: Zellner, problem: Problem) -> JointPrior:
     return JointPrior(root, np.zeros(size), [Bell()] * size, [f"Zellner(g={prior.g:g})"] * size)
 
 
-def _stated(prior: Any, to_user: Array, names: list[str], is_theta: bool) -> JointPrior:
+def stated(prior: Any, to_user: Array, names: list[str], positive: bool) -> JointPrior:
     size = len(names)
     if isinstance(prior, Flat):
         return JointPrior(to_user, np.zeros(size), [None] * size, ["flat"] * size)
@@ -166,7 +166,7 @@ def _stated(prior: Any, to_user: Array, names: list[str], is_theta: bool) -> Joi
     bell = Bell() if isinstance(prior, Normal) else Bell(prior.df)
     label = "normal(" if isinstance(prior, Normal) else f"student_t({prior.df:g}, "
     texts = [f"{label}{mean:g}, {scale:g})" for mean, scale in zip(means, scales, strict=True)]
-    if is_theta:
+    if positive:
         return JointPrior(to_user, np.zeros(1), [LogOfPositive(bell, means[0], scales[0])], texts)
     if root is None:
         return JointPrior(to_user / scales[:, None], means / scales, [bell] * size, texts)

@@ -157,9 +157,21 @@ class Likelihood:
         values, gradients, _ = zip(*(self._sums(g, order, size) for g in groups), strict=True)
         return np.concatenate(values), np.concatenate(gradients, axis=1).T
 
-    def row_scores(self, point: Array) -> list[Array]:
+    def shifted(self, shift: Array) -> "Likelihood":
+        """With `shift` added to the mean's offset."""
+        offset = shift if self.offsets[0] is None else shift + self.offsets[0]
+        return replace(self, offsets=[offset, *self.offsets[1:]])
+
+    def theta_term(self, predictors: list[Array]) -> float:
+        """The part of the log-likelihood that the family's kernel leaves out."""
+        if "dispersion" not in self.family.predictors:
+            return 0.0
+        counts, weights = self._count_table or (self.counts, self.row_weights)
+        log_theta = predictors[1][:1] if self._count_table else predictors[1]
+        return float(weights @ negative_binomial_coefficient(counts.ravel(), log_theta, 0).value)
+
+    def row_scores(self, predictors: list[Array]) -> list[Array]:
         """Each row's derivative in each predictor."""
-        predictors = self.predictors(point)
         scores = self.family.kernel(self.counts, predictors, 1).first
         if "dispersion" in self.family.predictors:
             scores[1] += negative_binomial_coefficient(self.counts, predictors[1], 1).first[0]

@@ -85,7 +85,8 @@ def estimate(problem: Problem, start: Array) -> Estimate:
         root = Gaussian.from_curvature(found.point, found.curvature).root
     except np.linalg.LinAlgError:
         root = np.full(found.curvature.shape, np.nan)
-    gaussian = Gaussian(_embedded(found.point[:, None], kept)[:, 0], _embedded(root, kept))
+    point = found.point + found.step * found.converged
+    gaussian = Gaussian(_embedded(point[:, None], kept)[:, 0], _embedded(root, kept))
     converged = bool(found.converged and np.isfinite(root).all() and not np.any(running))
     return Estimate(gaussian, converged, directions, collinear, undetermined, limits)
 

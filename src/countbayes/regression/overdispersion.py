@@ -14,7 +14,9 @@ class Overdispersion(NamedTuple):
     p_value: float
 
 
-def overdispersion(counts: Array, means: Array, weights: Array, parameters: int) -> Overdispersion:
+def overdispersion(
+    counts: Array, means: Array, weights: Array, parameters: float
+) -> Overdispersion:
     """Test a Poisson fit against extra variance that grows as mean², or as the mean.
 
     Both are one-sided score tests (Dean 1992); the smaller p-value is doubled.

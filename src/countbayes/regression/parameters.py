@@ -16,7 +16,7 @@ from countbayes.regression.maximum_likelihood import Estimate
 from countbayes.regression.problem import Problem
 from countbayes.results import Immutable
 
-_GAUSSIAN_DRAWS = 4000
+GAUSSIAN_DRAWS = 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,8 @@ class Parameters(Immutable):
     names: list[str]
     order: Array
     """The order in which they are shown."""
-    is_theta: Array
+    is_logged: Array
+    """Theta and the groups' SDs."""
     gaussian: Gaussian
     chains: Chains | None
     draw_count: int
@@ -64,7 +65,7 @@ class Parameters(Immutable):
     ) -> "Parameters":
         gaussian = Gaussian(problem.to_user @ laplace.mean, problem.to_user @ laplace.root)
         return cls(
-            problem.names, *cls.layout(problem), gaussian, chains, draws or _GAUSSIAN_DRAWS, seed
+            problem.names, *cls.layout(problem), gaussian, chains, draws or GAUSSIAN_DRAWS, seed
         )
 
     @classmethod
@@ -85,7 +86,7 @@ class Parameters(Immutable):
             extremes |= {int(j): np.inf * np.sign(direction[j]) for j in lost if direction[j]}
         finite = cls.from_posterior(problem, found.gaussian, None, draws, seed)
         # An infinite theta is the Poisson fit: an ordinary answer that needs no warning.
-        odd = [names[j] for j, value in extremes.items() if not (finite.is_theta[j] and value > 0)]
+        odd = [names[j] for j, value in extremes.items() if not (finite.is_logged[j] and value > 0)]
         if odd:
             separated = int((found.limits[0] < 0).sum())
             cause = f": {separated:,} separated rows have a fitted mean of 0" if separated else ""
@@ -120,14 +121,14 @@ class Parameters(Immutable):
         if self.chains is None:
             return self.gaussian.mean
         point = self.draws.mean((0, 1))
-        point[self.is_theta] = np.log(np.exp(self.draws[..., self.is_theta]).mean((0, 1)))
+        point[self.is_logged] = np.log(np.exp(self.draws[..., self.is_logged]).mean((0, 1)))
         return np.asarray(point)
 
     def shown(self, values: Array) -> Array:
         """Parameter vectors as users see them."""
         values = values.copy()
         values[..., list(self.extremes)] = list(self.extremes.values())
-        values[..., self.is_theta] = np.exp(values[..., self.is_theta])
+        values[..., self.is_logged] = np.exp(values[..., self.is_logged])
         return values[..., self.order]
 
     @property
@@ -142,7 +143,7 @@ class Parameters(Immutable):
 
     def _shown_root(self, root: Array | None) -> Array:
         """By the delta method; NaN where there is no finite estimate."""
-        slopes = np.where(self.is_theta, np.exp(self.point), 1)
+        slopes = np.where(self.is_logged, np.exp(self.point), 1)
         slopes[list(self.extremes)] = np.nan
         root = self.gaussian.root if root is None else root
         return np.asarray((np.pad(root, ((0, 0), (0, 1))) * slopes[:, None])[self.order])
@@ -163,5 +164,5 @@ class Parameters(Immutable):
 
     def with_tests(self, table: pd.DataFrame) -> pd.DataFrame:
         """Wald tests of zero, which is no hypothesis for theta."""
-        z = (table["estimate"] / table["sd"]).mask(self.is_theta[self.order])
+        z = (table["estimate"] / table["sd"]).mask(self.is_logged[self.order])
         return table.assign(z=z, p_value=2 * ndtr(-np.abs(z)))

@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from countbayes.inference.gaussian import Gaussian
 from countbayes.numerics import Array
 from countbayes.numerics.threads import slices, threaded_sum
 from countbayes.regression.design import Design
@@ -69,14 +68,14 @@ class PoissonKernel:
         return change @ self.totals - sums[0], gradients
 
 
-def fastest_kernel(likelihood: Likelihood, laplace: Gaussian) -> PoissonKernel | Likelihood:
-    """Single precision if its log density is within 0.001 at draws twice as wide as the fit."""
-    if np.min(likelihood.predictors(laplace.mean)[0]) < -60:
+def fastest_kernel(
+    likelihood: Likelihood, mode: Array, probes: Array
+) -> PoissonKernel | Likelihood:
+    """Single precision if its log density is within 0.001 at `probes`, which should lie wide."""
+    if np.min(likelihood.predictors(mode)[0]) < -60:
         return likelihood  # such a mean can underflow here and yet matter at another point
-    double = PoissonKernel(likelihood, laplace.mean)
     if likelihood.designs[0].dense.size > 50_000_000:
         return likelihood  # the kernel's copies of the design would outweigh its speed
-    single = PoissonKernel(likelihood, laplace.mean, np.float32)
-    points = laplace.colour(2 * np.random.default_rng(0).standard_normal((8, len(laplace.mean))))
-    error = np.abs(single.batch(points, 0)[0] - double.batch(points, 0)[0])
+    double, single = PoissonKernel(likelihood, mode), PoissonKernel(likelihood, mode, np.float32)
+    error = np.abs(single.batch(probes, 0)[0] - double.batch(probes, 0)[0])
     return single if np.all(error < _TOLERANCE) else double

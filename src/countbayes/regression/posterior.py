@@ -31,7 +31,10 @@ class Posterior:
 
     def accelerated(self, laplace: Gaussian) -> "Posterior":
         if isinstance(self.likelihood, Likelihood) and self.likelihood.family.name == "poisson":
-            return replace(self, likelihood=fastest_kernel(self.likelihood, laplace))
+            wide = laplace.colour(
+                2 * np.random.default_rng(0).standard_normal((8, len(laplace.mean)))
+            )
+            return replace(self, likelihood=fastest_kernel(self.likelihood, laplace.mean, wide))
         return self
 
 
@@ -41,8 +44,9 @@ def laplace_fit(problem: Problem, prior: JointPrior, start: Array) -> tuple[Gaus
         return data[0] + belief[0], data[1] + belief[1], data[2] + belief[2]
 
     found = maximise(objective, start, max_step=problem.max_step())
+    mode = found.point + found.step * found.converged
     try:
-        return Gaussian.from_curvature(found.point, found.curvature), bool(found.converged)
+        return Gaussian.from_curvature(mode, found.curvature), bool(found.converged)
     except np.linalg.LinAlgError:
         raise InputError(
             "The posterior has no clear peak. Leave start out, use a tighter prior, or remove "

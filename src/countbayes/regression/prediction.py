@@ -1,5 +1,6 @@
 """Means and predictive distributions of rows, from any fit's draws."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -76,12 +77,22 @@ class Predictions:
         return linear
 
     def components(self, raw: list[Array], positions: Array) -> Components:
-        components = self.family.components(self._linear(raw, positions))
-        if components.truncated and self.rows.complete.any():
-            # Without exposure there are no events, whatever the hurdle.
-            idle = self.rows.offsets["mean"][self._places[positions], None] == -np.inf
-            components = components._replace(zero=np.where(idle, 1.0, components.zero))
-        return components
+        linear = self._linear(raw, positions)
+        idle = self._idle[positions]
+        if idle.any():  # without exposure there are no events, whatever the hurdle
+            for kind, values in zip(self.family.predictors, linear, strict=True):
+                values[idle] = -np.inf if kind == "mean" else np.inf
+        return self.family.components(linear)
+
+    @cached_property
+    def _idle(self) -> Array:
+        idle = (
+            np.zeros(len(self.rows.complete), bool)
+            if self.rows.idle is None
+            else self.rows.idle.copy()
+        )
+        idle[self.rows.complete] = self.rows.offsets["mean"] == -np.inf
+        return idle
 
     def distribution(self, points: Array) -> CountDistribution:
         raw = self.raw(points)
@@ -89,21 +100,24 @@ class Predictions:
         return CountDistribution(lambda at: self.components(raw, at), rows, len(points), True)
 
     def expected(self, level: float) -> pd.DataFrame:
-        parameters, positions = self.parameters, np.arange(len(self.rows.labels))
+        parameters = self.parameters
         if parameters.chains is not None:
-            raw = self.raw(parameters.draws.reshape(-1, len(parameters.names)))
+            return self.expected_over(parameters.draws.reshape(-1, len(parameters.names)), level)
+        centre, root = self.raw(parameters.point[None]), self.raw(parameters.gaussian.root.T)
+        return self._tabulate(lambda at: self._delta_method(centre, root, at, level), root)
 
-            def block(part: slice) -> Array:
-                means = self.components(raw, positions[part]).moments()[0]
-                return np.asarray(summarise(means.T, level)) if len(means) else np.empty((0, 4))
+    def expected_over(self, points: Array, level: float) -> pd.DataFrame:
+        raw = self.raw(points)
 
-        else:
-            centre, raw = self.raw(parameters.point[None]), self.raw(parameters.gaussian.root.T)
+        def block(at: Array) -> Array:
+            means = self.components(raw, at).moments()[0]
+            return np.asarray(summarise(means.T, level)) if len(at) else np.empty((0, 4))
 
-            def block(part: slice) -> Array:
-                return self._delta_method(centre, raw, positions[part], level)
+        return self._tabulate(block, raw)
 
-        table = map_rows(block, len(positions), raw[0].shape[1] // 4)
+    def _tabulate(self, block: Callable[[Array], Array], raw: list[Array]) -> pd.DataFrame:
+        positions = np.arange(len(self.rows.labels))
+        table = map_rows(lambda part: block(positions[part]), len(positions), raw[0].shape[1] // 4)
         return pd.DataFrame(table, index=self.rows.labels, columns=_COLUMNS)
 
     def _delta_method(
@@ -120,6 +134,6 @@ class Predictions:
 
             slopes = [(log_mean(i, 1e-5) - log_mean(i, -1e-5)) / 2e-5 for i in range(len(linear))]
             gradient = sum(np.nan_to_num(s) * part for s, part in zip(slopes, spread, strict=True))
-        log_sd = np.linalg.norm(gradient, axis=1, keepdims=True)
+        log_sd = np.where(mean == 0, 0, np.linalg.norm(gradient, axis=1, keepdims=True))
         bounds = [mean * np.exp(ndtri(q) * log_sd) for q in tail_probabilities(level)]
         return np.hstack([mean, mean * log_sd, *bounds])

@@ -1,6 +1,6 @@
 """A family joined to standardised rows: everything that a method of inference needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from countbayes.numerics import Array
-from countbayes.regression.families import Family
+from countbayes.regression.families import FAMILIES, Family
 from countbayes.regression.likelihood import Likelihood
 from countbayes.regression.rows import Observed
 from countbayes.regression.standardise import Predictor, standardise
@@ -71,6 +71,9 @@ class Problem:
         offset, weights = self.observed.rows.offsets["mean"], self.likelihood.row_weights
         exposure = weights @ np.exp(offset - offset.max())
         return float(np.log((weights @ self.observed.counts + 0.5) / exposure) - offset.max())
+
+    def as_poisson(self) -> "Problem":
+        return self if self.family.name == "poisson" else replace(self, family=FAMILIES["poisson"])
 
     def start(self) -> Array:
         level = {"mean": self.log_rate, "dispersion": 0.0, "zeros": -1.0}

@@ -16,6 +16,7 @@ from countbayes.numerics.threads import numerical
 from countbayes.regression import maximum_likelihood
 from countbayes.regression.families import FAMILIES
 from countbayes.regression.fit import RegressionFit
+from countbayes.regression.groups.estimate import conditional_means, fit_groups
 from countbayes.regression.joint_prior import resolve
 from countbayes.regression.overdispersion import overdispersion
 from countbayes.regression.parameters import Parameters
@@ -118,7 +119,12 @@ def _fit(observed: Observed, options: _Options) -> RegressionFit:
         start = _internal_start(options.start, problem)
     # The MLE and the Laplace fit are deterministic, their draws included.
     draw_seed = 0 if options.seed is None else int(rng.integers(2**63))
-    if options.method == "mle":
+    fit: RegressionFit
+    if observed.rows.groups:
+        fit = fit_groups(
+            problem, reason, options.method, options.prior, options.plan, start, rng, draw_seed
+        )
+    elif options.method == "mle":
         found = maximum_likelihood.estimate(problem, start)
         parameters = Parameters.from_estimate(problem, found, options.plan.draws, draw_seed)
         fit = RegressionFit("mle", found.converged, reason, parameters, problem, None, None)
@@ -136,7 +142,7 @@ def _fit(observed: Observed, options: _Options) -> RegressionFit:
         converged = converged if chains is None else chains.converged
         fit = RegressionFit(method, converged, reason, parameters, problem, prior, laplace)
     if not fit.converged:
-        chains = parameters.chains
+        chains = fit._parameters.chains
         warn(
             chains.complaint()
             if chains
@@ -154,8 +160,10 @@ def _choose_family(observed: Observed, family: str) -> tuple[Problem, str, Array
         problem = Problem(FAMILIES["poisson"], observed, predictors)
         pilot = laplace_fit(problem, resolve(None, problem), problem.start())[0].mean
     if family == "auto":
-        means = np.exp(problem.likelihood.predictors(pilot)[0])
-        test = overdispersion(observed.counts, means, problem.likelihood.row_weights, len(pilot))
+        means, used = np.exp(problem.likelihood.predictors(pilot)[0]), float(len(pilot))
+        if observed.rows.groups:
+            means, used = conditional_means(problem, pilot)
+        test = overdispersion(observed.counts, means, problem.likelihood.row_weights, used)
         family = "negative_binomial" if test.p_value < 0.05 else "poisson"
         verdict = (
             "the counts are overdispersed" if test.p_value < 0.05 else "no overdispersion found"

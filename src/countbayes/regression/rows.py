@@ -34,6 +34,9 @@ class Rows:
     designs: dict[str, Design]
     offsets: dict[str, Array]
     names: dict[str, list[str]]
+    groups: dict[str, Array]
+    idle: Array | None = None
+    """Rows left out of a fit for having no exposure; their count is certainly 0."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ class Reader:
         return rows
 
     def _encode(self, table: Any, labels: pd.Index, complete: Array) -> Rows:
-        rows, count = Rows(labels, complete, {}, {}, {}), table.shape[0]
+        rows, count = Rows(labels, complete, {}, {}, {}, {}), table.shape[0]
         if self.matrix_columns:
             design = rows.designs["mean"] = from_matrix(table)
             rows.names["mean"], rows.offsets["mean"] = self.matrix_columns, np.zeros(count)
@@ -100,6 +103,7 @@ class Reader:
                     cure = "The design must be finite: correct it or remove the row."
                     refuse_rows(~np.isfinite(values), values, name, labels[complete], cure)
         for kind, encoder in self.encoders.items():
+            rows.groups.update(encoder.group_codes(table))
             rows.names[kind], pieces = encoder.encode(table)
             rows.designs[kind] = from_pieces(pieces, count, len(rows.names[kind]))
             if kind == "mean" or encoder.formula.offsets:
@@ -237,6 +241,9 @@ def _observe(
         complete[rows.complete] = useful
         designs = {kind: design.take(useful) for kind, design in rows.designs.items()}
         offsets = {kind: values[useful] for kind, values in rows.offsets.items()}
-        rows = replace(rows, complete=complete, designs=designs, offsets=offsets)
+        groups = {name: codes[useful] for name, codes in rows.groups.items()}
+        idle = rows.complete.copy()
+        idle[rows.complete] = rows.offsets["mean"] == -np.inf
+        rows = Rows(labels, complete, designs, offsets, rows.names, groups, idle)
         needed = {name: values[useful] for name, values in needed.items()}
     return Observed(reader, rows, needed["counts"], needed.get("weights"), response, None)

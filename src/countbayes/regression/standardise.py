@@ -38,7 +38,7 @@ def standardise(names: list[str], design: Design, weights: Array | None) -> Pred
         used = magnitude @ ((design.cells != 0).T @ shares)
         if np.any(design.cells.data != 1):
             squares = (magnitude**2) @ (design.cells.power(2).T @ shares)
-            units = np.sqrt(np.where(squares > 0, squares / used, 1))
+            units = np.sqrt(np.divide(squares, used, out=np.ones(width), where=squares > 0))
     constant = _constant(design, positions, low, high)
     scales, shifts = np.ones(width), np.zeros(width)
 

@@ -19,9 +19,10 @@ from countbayes.numerics import Array
 from countbayes.tables import expressions
 from countbayes.tables.columns import numeric_column, refuse_rows
 from countbayes.tables.formula import Factor, Formula
+from countbayes.tables.grouping import learn_levels, match_levels
 
 MAX_COLUMNS = 5_000
-_FEWER_COLUMNS = "If a factor is an identifier, leave it out or pool its rare levels."
+_FEWER_COLUMNS = "Write a factor with very many levels as a group effect: (1 | id)."
 
 
 class Piece(NamedTuple):
@@ -50,6 +51,17 @@ class Encoder:
     levels: dict[str, list[Any]] = field(default_factory=dict)
     numeric: set[str] = field(default_factory=set)
     transforms: dict[str, Any] = field(default_factory=dict)
+    groups: dict[str, pd.Index] = field(default_factory=dict)
+
+    def group_codes(self, frame: pd.DataFrame) -> dict[str, Array]:
+        codes = {}
+        for columns in self.formula.groups:
+            name, keys = ":".join(columns), frame[list(columns)]
+            if name in self.groups:
+                codes[name] = match_levels(keys, self.groups[name])
+            else:
+                codes[name], self.groups[name] = learn_levels(keys)
+        return codes
 
     def numbers(self, factor: Factor, frame: pd.DataFrame) -> Array:
         values = expressions.evaluate(factor.code, frame, self.transforms)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from formulaic import Formula as ParsedFormula
@@ -14,6 +14,7 @@ from countbayes.tables import expressions
 
 MAX_LENGTH = 20_000
 MAX_TERMS = 5_000
+_QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,14 @@ class Formula:
     terms: tuple[tuple[Factor, ...], ...]
     """The intercept is the empty term."""
     offsets: tuple[Factor, ...]
+    groups: tuple[tuple[str, ...], ...] = ()
+    """The columns whose combinations make each group effect's levels."""
 
     @property
     def covariates(self) -> list[str]:
         """The columns that the right side reads."""
-        return _variables([*(factor for term in self.terms for factor in term), *self.offsets])
+        names = _variables([*(factor for term in self.terms for factor in term), *self.offsets])
+        return list(dict.fromkeys([*names, *(name for group in self.groups for name in group)]))
 
 
 def _variables(factors: Iterable[Factor]) -> list[str]:
@@ -50,17 +54,20 @@ def parse(
     if not isinstance(text, str):
         raise InputError(f"A formula is text, such as {example}, not {type(text).__name__}.")
     check_limit("characters in a formula", len(text), MAX_LENGTH, "Use '.' for many columns.")
-    bare = re.sub(r"`[^`]*`|'[^']*'|\"[^\"]*\"", " ", text)
-    if re.search(r"\(\s*[^()]*\|\s*[\w :/]*\)", re.sub(r"\w\([^()]*\)", "x", bare)):
-        raise InputError("Group effects such as (1 | group) are not supported. Use C(group).")
+    text, groups = _take_groups(text)
+    if groups and not response:
+        raise InputError("Group effects belong in the mean's formula.")
+    reserved = {*reserved, *(name for group in groups for name in group)}
+    bare = re.sub(_QUOTED, " ", text)
     _check_expansion(bare, len(columns))
     try:
-        formula = _parse(text, [name for name in columns if name not in set(reserved)])
+        formula = _parse(text, [name for name in columns if name not in reserved])
         if (formula.response is not None) != response:
             raise InputError(f"Write the formula as {example}, not {text!r}.")
         if formula.offsets and re.search(r"(?<![\w.])\.(?![\w.])", bare):
             taken = {*reserved, *_variables(formula.offsets)}
             formula = _parse(text, [name for name in columns if name not in taken])
+        formula = replace(formula, groups=groups)
         left = _variables([formula.response] if formula.response else [])
         for name in (*left, *formula.covariates):
             if name not in columns:
@@ -73,6 +80,29 @@ def parse(
     if (unquoted := _unquoted(bare, columns)) and "-" in unquoted:
         raise InputError(f"Put the column name in back quotes, `{unquoted}`, or spaces round '-'.")
     return formula
+
+
+def _take_groups(text: str) -> tuple[str, tuple[tuple[str, ...], ...]]:
+    """Cut `(1 | a)`, `(1 | a:b)` and `(1 | a/b)`, which formulaic does not know, from the text."""
+    masked = re.sub(_QUOTED, lambda match: "_" * len(match[0]), text)
+    found = re.finditer(r"(?<=[~+])\s*\(([^()|]*)\|+([^()]*)\)\s*(\+|(?=-)|$)", masked)
+    groups: list[tuple[str, ...]] = []
+    for match in reversed(list(found)):
+        if match[1].strip() != "1":
+            raise InputError(
+                f"Random slopes, as in {text[match.start(1) - 1 : match.end(2) + 1]}, are not "
+                "supported. Use (1 | group), and an interaction for the slopes."
+            )
+        tokens = re.findall(r"`[^`]*`|/|[^\s:/`][^:/`]*", text[match.start(2) : match.end(2)])
+        names = [token.strip().strip("`") for token in tokens]
+        ends = [i for i, token in enumerate([*tokens, "/"]) if token == "/"]
+        groups[:0] = [tuple(name for name in names[:end] if name != "/") for end in ends]
+        text = text[: match.start()] + text[match.end() :]
+    if () in groups:
+        raise InputError("Name the grouping column after '|', as in (1 | site).")
+    if groups:
+        text = text.rstrip("+ ")
+    return text + " 1" * (bool(groups) and text.endswith("~")), tuple(dict.fromkeys(groups))
 
 
 def _unquoted(bare: str, columns: Sequence[str]) -> str | None:

@@ -1,0 +1,1 @@
+"""Normal random intercepts, `(1 | group)`."""

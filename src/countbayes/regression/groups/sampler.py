@@ -1,0 +1,166 @@
+"""Exact chains for group effects, with a whitening that follows the groups' SDs.
+
+For any SDs, a quadratic expansion of the likelihood gives a Gaussian for the coefficients and
+effects. Chains live in that Gaussian's white coordinates. There they are nearly independent of
+the SDs, so there is no funnel: Hamiltonian moves at fixed SDs alternate with Metropolis moves of
+the SDs at fixed white coordinates. Both accept by the exact density.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from countbayes.inference.gaussian import Gaussian
+from countbayes.inference.hamiltonian import Hamiltonian
+from countbayes.numerics import Array
+from countbayes.regression.densities import Density
+from countbayes.regression.design import Design
+from countbayes.regression.groups.elimination import Curvature, Elimination
+from countbayes.regression.groups.marginal import Marginal
+from countbayes.regression.joint_prior import JointPrior
+from countbayes.regression.likelihood import Likelihood
+from countbayes.regression.poisson_kernel import fastest_kernel
+
+_PROPOSAL_DF = 5
+
+
+def _with_effects(marginal: Marginal) -> Likelihood:
+    """The likelihood in (mean's coefficients, effects, theta's coefficients)."""
+    likelihood, matrix = marginal.likelihood, marginal.structure.matrix
+    mean = likelihood.designs[0]
+    cells = matrix if mean.cells is None else sparse.hstack([mean.cells, matrix], format="csr")
+    coding = sparse.block_diag(
+        [sparse.csr_array(mean.coding), sparse.eye_array(matrix.shape[1])], format="csr"
+    )
+    return replace(likelihood, designs=[Design(mean.dense, cells, coding), *likelihood.designs[1:]])
+
+
+class GroupSampler(Hamiltonian):
+    """A position is (coefficients, log SDs, effects)."""
+
+    def __init__(
+        self,
+        marginal: Marginal,
+        prior: JointPrior,
+        sd_priors: list[Density],
+        laplace: Gaussian,
+        chains: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self.marginal, self.prior, self.sd_priors, self.rng = marginal, prior, sd_priors, rng
+        self.steps, self.angle = 2, np.pi / 2
+        width, log_sds = marginal.width, laplace.mean[marginal.width :]
+        mode = self._expand(laplace.mean)
+        mean_width = marginal.likelihood.parts[0].stop
+        self.order = np.r_[:mean_width, width : len(mode), mean_width:width]
+        self.inverse_order = np.argsort(self.order)
+        self._set_scales(log_sds[None])
+        self.kernel = likelihood = _with_effects(marginal)
+        if likelihood.family.name == "poisson":
+            wide = self.factor.colour(rng.standard_normal((8, len(mode))))
+            self.kernel = fastest_kernel(likelihood, mode, mode + 1.5 * wide)  # type: ignore[assignment]
+        spread = laplace.root[width:] @ laplace.root[width:].T
+        self.proposal = Gaussian(
+            np.exp(log_sds), np.exp(log_sds)[:, None] * np.linalg.cholesky(spread)
+        )
+        self._set_scales(
+            log_sds
+            + 0.5 * rng.standard_normal((chains, len(laplace.mean))) @ laplace.root[width:].T
+        )
+        self.white = 0.7 * rng.standard_normal((chains, len(mode)))
+        self.values, self.kicks = self.evaluate(self.white)
+
+    def _expand(self, point: Array) -> Array:
+        """Set the quadratic expansion about the mode, and return the mode."""
+        marginal, width = self.marginal, self.marginal.width
+        at, direct, cross = marginal.expansion(point)
+        crossed, finest = len(at.curvature.dense), len(at.curvature.finest)
+        # Observed curvature in theta can be negative, so theta is whitened on its own.
+        mean_width = marginal.likelihood.parts[0].stop
+        direct = direct + self.prior.derivatives(point[:width])[2]
+        theta = slice(mean_width, width)
+        sizes, axes = np.linalg.eigh(direct[theta, theta])
+        direct[theta], direct[:, theta], cross[:, theta] = 0, 0, 0
+        direct[theta, theta] = axes * np.maximum(np.abs(sizes), 0.1) @ axes.T
+        self.curvature = Curvature(
+            np.block([[direct, cross[:crossed].T], [cross[:crossed], at.curvature.dense]]),
+            at.curvature.finest,
+            np.hstack([cross[crossed : crossed + finest], at.curvature.cross]),
+        )
+        # The linear term that puts the Gaussian's mean at the mode, for the mode's own SDs.
+        fixed, matrix = point[:width], marginal.structure.matrix
+        through_effects = (at.weights * (matrix @ at.effects)) @ matrix
+        pull = marginal.precisions(point[width:]) * at.effects
+        self.linear = np.r_[
+            direct @ fixed + at.effects @ cross, cross @ fixed + through_effects + pull
+        ]
+        return np.asarray(np.r_[fixed, at.effects])
+
+    def _set_scales(self, log_sds: Array) -> None:
+        structure = self.marginal.structure
+        self.log_sds = log_sds
+        self.precisions = np.pad(
+            self.marginal.precisions(log_sds), ((0, 0), (self.marginal.width, 0))
+        )
+        self.factor = Elimination(self.curvature, structure.nesting, self.precisions)
+        self.centre = self.factor.whiten(np.tile(self.linear, (len(log_sds), 1)))
+        beliefs = sum(density.jet(log_sds[:, j])[0] for j, density in enumerate(self.sd_priors))
+        self.constant = beliefs - log_sds @ structure.sizes - self.factor.log_determinant / 2
+
+    def evaluate(self, white: Array) -> tuple[Array, Array]:
+        width, points = self.marginal.width, self.factor.colour(self.centre + white)
+        values, gradients = self.kernel.batch(points[:, self.order], 1)
+        beliefs, slopes = self.prior.batch(points[:, :width], 1)
+        pull = self.precisions * points
+        gradients = gradients[:, self.inverse_order] - pull
+        gradients[:, :width] += slopes
+        values = values + beliefs + self.constant - 0.5 * np.einsum("ij,ij->i", pull, points)
+        return values, self.factor.whiten(gradients) + white
+
+    def position(self) -> Array:
+        width, points = self.marginal.width, self.factor.colour(self.centre + self.white)
+        return np.hstack([points[:, :width], self.log_sds, points[:, width:]])
+
+    def transition(self) -> Array:
+        errors = super().transition()
+        self._move_scales()
+        return errors
+
+    def _move_scales(self) -> None:
+        """Mostly fresh Student-t proposals, on the SDs' own scale, where they are near normal."""
+        rng, proposal, old = self.rng, self.proposal, self.log_sds
+        noise = rng.standard_normal(old.shape)
+        if rng.random() < 0.8:
+            noise /= np.sqrt(rng.chisquare(_PROPOSAL_DF, (len(old), 1)) / _PROPOSAL_DF)
+            sds = proposal.colour(noise)
+            current = np.linalg.solve(proposal.root, (np.exp(old) - proposal.mean).T).T
+            distances = [np.log1p((z**2).sum(1) / _PROPOSAL_DF) for z in (noise, current)]
+            correction = (_PROPOSAL_DF + old.shape[1]) / 2 * (distances[0] - distances[1])
+        else:
+            sds, correction = np.exp(old) + noise @ proposal.root.T, np.zeros(len(old))
+        valid = np.all((sds > 1e-8) & (sds < 1e3), axis=1)
+        new = np.where(valid[:, None], np.log(sds), old)
+        self._set_scales(new)
+        values, kicks = self.evaluate(self.white)
+        gain = values - self.values + correction - (new - old).sum(1)
+        accept = valid & (gain + rng.standard_exponential(len(old)) > 0)
+        self.values = np.where(accept, values, self.values)
+        self.kicks = np.where(accept[:, None], kicks, self.kicks)
+        self._set_scales(np.where(accept[:, None], new, old))
+
+    def warm_up(self, iterations: int | None) -> None:
+        self.tune_steps()
+        for _ in range(2):
+            visited = []
+            for _ in range(max(8, 250 // len(self.white))):
+                self.transition()
+                visited.append(np.exp(self.log_sds))
+            sds = np.concatenate(visited[len(visited) // 4 :])
+            earlier = self.proposal.root @ self.proposal.root.T
+            self.proposal = Gaussian(
+                sds.mean(0), np.linalg.cholesky(0.9 * np.cov(sds.T) + 0.1 * earlier)
+            )
+        self.tune_steps()
+        for _ in range(iterations or 0):
+            self.transition()

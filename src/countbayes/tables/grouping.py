@@ -1,0 +1,31 @@
+"""Group labels as codes, where a label that is new gets a new code and is no error."""
+
+import numpy as np
+import pandas as pd
+
+from countbayes.numerics import Array
+
+
+def learn_levels(keys: pd.DataFrame) -> tuple[Array, pd.Index]:
+    """Codes and sorted levels of one column, or of the combinations of several."""
+    labels = keys.iloc[:, 0] if keys.shape[1] == 1 else pd.MultiIndex.from_frame(keys)
+    codes, levels = pd.factorize(labels, sort=True)
+    if isinstance(levels, pd.CategoricalIndex):
+        levels = levels.astype(levels.categories.dtype)
+    return codes, levels.set_names(list(keys.columns))
+
+
+def match_levels(keys: pd.DataFrame, levels: pd.Index) -> Array:
+    """Positions in `levels`; unseen labels are numbered on from its length."""
+    codes, present = learn_levels(keys)
+    found = levels.get_indexer(present)
+    if (found < 0).any():
+        # A label read as 7 from one file may come as "7" from the next.
+        by_text = {text: position for position, text in enumerate(_as_text(levels))}
+        found = np.where(found < 0, [by_text.get(text, -1) for text in _as_text(present)], found)
+    found[found < 0] = len(levels) + np.arange((found < 0).sum())
+    return np.asarray(found[codes])
+
+
+def _as_text(labels: pd.Index) -> list[tuple[str, ...]]:
+    return [tuple(map(str, key if isinstance(key, tuple) else (key,))) for key in labels.tolist()]

@@ -1,0 +1,126 @@
+"""Group effects against glmmTMB, dense linear algebra and quadrature."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import countbayes as cb
+from countbayes.regression.groups.elimination import Elimination
+from countbayes.regression.groups.structure import Structure
+
+
+def grouped(rows=600, sds=(0.6, 0.4)):
+    rng = np.random.default_rng(1)
+    a, b, x = rng.integers(30, size=rows), rng.integers(8, size=rows), rng.normal(size=rows)
+    mean = np.exp(0.5 + 0.3 * x + rng.normal(0, sds[0], 30)[a] + rng.normal(0, sds[1], 8)[b])
+    return pd.DataFrame({"y": rng.poisson(mean), "x": x, "a": a, "b": b, "upper": a // 5})
+
+
+@pytest.mark.parametrize(
+    ("name", "family"), [("grouseticks", "poisson"), ("salamanders", "negative_binomial")]
+)
+def test_mle_matches_glmmtmb(name, family, data):
+    r = json.loads((data.parent / "reference/maximum_likelihood.json").read_text())[name]
+    fit = cb.regress(r["model"], pd.read_csv(data / r["file"]), method="mle")
+    estimates = fit.summary()["estimate"]
+    assert (fit.family, fit.converged) == (family, True)
+    assert fit.log_likelihood == pytest.approx(r["log_likelihood"], abs=1e-4)
+    np.testing.assert_allclose(
+        estimates[: len(r["estimate"])], list(r["estimate"].values()), atol=1e-3
+    )
+    np.testing.assert_allclose(
+        estimates[[f"sd({g})" for g in r["group_sd"]]], list(r["group_sd"].values()), atol=1e-3
+    )
+
+
+def test_elimination_matches_dense_algebra():
+    table, rng = grouped(), np.random.default_rng(0)
+    structure = Structure.of([table[c].to_numpy() for c in ("b", "a", "upper")], [8, 30, 6])
+    assert (structure.nested, structure.crossed) == ([1, 2], [0])
+    weights, matrix = rng.random(len(table)), structure.matrix.toarray()
+    precisions, vectors = rng.uniform(1, 3, (2, 3))[:, structure.owner], rng.normal(size=(2, 44))
+    factor = Elimination(structure.curvature(weights), structure.nesting, precisions)
+    dense = matrix.T * weights @ matrix + precisions[:, None] * np.eye(44)
+    np.testing.assert_allclose(
+        factor.solve(vectors), np.linalg.solve(dense, vectors[..., None])[..., 0]
+    )
+    np.testing.assert_allclose(factor.log_determinant, np.linalg.slogdet(dense)[1])
+    variances = structure.row_variances(*factor.nested_total(), np.linalg.inv(factor.schur[0]))
+    np.testing.assert_allclose(variances, np.diag(matrix @ np.linalg.inv(dense[0]) @ matrix.T))
+
+
+def test_five_groups_with_a_tiny_sd_match_quadrature():
+    totals = np.array([3, 5, 4, 2, 4])
+    table = {"y": totals, "g": list("abcde")}
+    fit = cb.regress(
+        "y ~ (1 | g)", table, family="poisson", prior=cb.priors.Normal(sd=2), draws=20_000, seed=1
+    )
+    nodes, weights = special.roots_hermitenorm(150)
+    intercept, sd = np.meshgrid(np.linspace(-2, 4, 120), np.linspace(0.0125, 3.9875, 160))
+    means = np.exp(intercept[..., None] + sd[..., None] * nodes)
+    density = np.prod([stats.poisson.pmf(y, means) @ weights for y in totals], axis=0)
+    density *= stats.norm.pdf(intercept, 0, 2) * stats.norm.pdf(sd)
+    for grid, (_, row) in zip((intercept, sd), fit.summary().iterrows(), strict=True):
+        mean = np.average(grid, weights=density)
+        spread = np.sqrt(np.average((grid - mean) ** 2, weights=density))
+        assert row["estimate"] == pytest.approx(mean, abs=5 * spread / np.sqrt(row["ess"]))
+        assert row["sd"] == pytest.approx(spread, abs=8 * spread / np.sqrt(row["ess"]))
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
+def test_methods_agree_on_crossed_and_nested_groups(family):
+    table, formula = grouped(), "y ~ (1 | upper/a) + x + (1 | b)"
+    exact, *others = (
+        cb.regress(formula, table, family=family, method=m, seed=1)
+        for m in ("auto", "laplace", "mle")
+    )
+    assert exact.names[-3:] == ["sd(upper)", "sd(upper:a)", "sd(b)"]
+    for fit in others:
+        np.testing.assert_allclose(
+            fit.summary().loc["x"][:2], exact.summary().loc["x"][:2], rtol=0.1
+        )
+        np.testing.assert_allclose(
+            fit.group_effects("b")["estimate"], exact.group_effects("b")["estimate"], atol=0.08
+        )
+        np.testing.assert_allclose(fit.expected(table[:20]), exact.expected()[:20], rtol=0.2)
+    assert exact.check().summary()["p_value"].min() > 1e-3
+
+
+def test_an_unseen_level_is_integrated_out():
+    fit = cb.regress("y ~ x + (1 | a)", grouped(sds=(0.6, 0)), method="mle")
+    intercept, _, sd = fit.summary()["estimate"]
+    means = fit.predict({"x": [0, 0], "a": ["3", "new"]}, plug_in=True).mean()
+    effect = fit.group_effects("a").loc[3, "estimate"]
+    np.testing.assert_allclose(means, np.exp(intercept + np.array([effect, sd**2 / 2])), rtol=5e-3)
+
+
+def test_an_sd_of_zero_gives_the_plain_fit():
+    table = {"y": [2, 3, 3, 2, 2, 3], "g": list("aabbcc")}
+    fit = cb.regress("y ~ (1 | g)", table, family="poisson", method="mle")
+    assert fit.summary().loc["sd(g)", "estimate"] == 0
+    assert fit.log_likelihood == pytest.approx(
+        stats.poisson.logpmf(table["y"], 2.5).sum(), abs=1e-5
+    )
+
+
+def test_a_named_prior_holds_the_sd():
+    prior = {"sd(a)": cb.priors.Normal(mean=2, sd=0.001)}
+    fit = cb.regress("y ~ x + (1 | a)", grouped(), family="poisson", prior=prior, method="laplace")
+    assert fit.summary().loc["sd(a)", "estimate"] == pytest.approx(2, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("y ~ (1 + x | a)", {}, "Random slopes"),
+        ("y ~ (1 | A)", {}, "Did you mean 'a'"),
+        ("y ~ (1 | a)", {"family": "hurdle_poisson"}, "negative_binomial"),
+        ("y ~ (1 | a)", {"method": "metropolis"}, "mcmc"),
+    ],
+)
+def test_refusals(formula, options, message):
+    with pytest.raises(cb.InputError, match=message):
+        cb.regress(formula, grouped(), **options)
