@@ -32,12 +32,15 @@ File = Annotated[
         metavar="FILE", help="CSV or other delimited text, gzip, xlsx or Parquet; - is stdin."
     ),
 ]
-Exposure = Annotated[str | None, _option("COLUMN", "Each row's time, population or expected count.")]
+Exposure = Annotated[
+    str | None, _option("COLUMN", "Each row's time, population or expected count.")
+]
 Weights = Annotated[str | None, _option("COLUMN", "How many times each row occurs.")]
 Level = Annotated[float, _option("P", "The probability inside each interval.")]
 Printed = Annotated[Format, typer.Option("--format", help="A table for people, or for programs.")]
 Out = Annotated[
-    Path | None, _option("PATH", "Also write the table: .csv, .csv.gz, .tsv, .json, .xlsx, .parquet.")
+    Path | None,
+    _option("PATH", "Also write the table: .csv, .csv.gz, .tsv, .json, .xlsx, .parquet."),
 ]
 Encoding = Annotated[str, _option("NAME", "The file's text encoding, such as cp1252 or utf-16.")]
 Separator = Annotated[str | None, _option("CHAR", "A character, tab or space. Found if left out.")]
@@ -134,7 +137,8 @@ def shrink(
     count: Annotated[str, _option("COLUMN", "Each row's number of events.")],
     exposure: Exposure = None,
     ids: Annotated[
-        list[str] | None, _option("COLUMN", "Labels to copy to the result. May be repeated.", "--id")
+        list[str] | None,
+        _option("COLUMN", "Labels to copy to the result. May be repeated.", "--id"),
     ] = None,
     weights: Weights = None,
     prior: Annotated[

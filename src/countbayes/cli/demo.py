@@ -16,10 +16,11 @@ def run(seed: int) -> None:
 
 
 def _regression(seed: int) -> None:
-    formula, policies = "claims ~ age + urban + region", cb.simulate.claims(2000, seed=seed)
+    formula, theta = "claims ~ age + urban + region", 2.0
+    policies = cb.simulate.claims(2000, theta=theta, seed=seed)
     fit = cb.regress(formula, policies, exposure="years", seed=seed)
     table = fit.summary()[["estimate", "sd", "lower", "upper"]]
-    table = table.assign(truth=pd.Series(dict(cb.simulate.CLAIM_COEFFICIENTS)))
+    table = table.assign(truth=pd.Series({**cb.simulate.CLAIM_COEFFICIENTS, "theta": theta}))
     typer.echo(f"1. Regression: {formula}, on simulated insurance policies\n")
     print_table(fit.heading(), table.rename_axis("parameter").reset_index())
     new = {"age": [25], "urban": [1], "region": ["south"], "years": [1.0]}

@@ -88,18 +88,17 @@ def regress(
     family: str,
     **options: Any,
 ) -> None:
+    from countbayes.cli.formulas import formula_columns  # only this command needs formulaic
+
     output.check(source)
-    if "~" not in formula:
-        raise InputError(f'The formula {formula!r} has no "~". Write it as "count ~ a + b".')
     options = {name: value for name, value in options.items() if value is not None}
     options.update(
         prior=specs.prior(prior), method=specs.method(method), family=specs.choice(family)
     )
-    kinds: dict[str, Kind] = {}
-    others = False
-    for part in (options.get("zeros", ""), options.get("dispersion", ""), formula):
-        named, rest = specs.formula_columns(part)
-        kinds, others = kinds | named, others or rest
+    kinds, others = formula_columns(formula, response=True)
+    for part in filter(options.get, ["zeros", "dispersion"]):
+        named, rest = formula_columns(options[part], response=False)
+        kinds, others = named | kinds, others or rest
     kinds |= _numbers(options.get("exposure"), options.get("weights"))
     data = source.read(kinds, others=others)
     with working("Fitting"):

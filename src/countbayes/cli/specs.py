@@ -1,4 +1,4 @@
-"""What the words of a command line stand for: priors, methods and a formula's columns."""
+"""What the words of a command line stand for: priors and methods."""
 
 import re
 from collections.abc import Callable
@@ -6,7 +6,6 @@ from typing import Any
 
 import countbayes as cb
 from countbayes.errors import InputError, check_choice
-from countbayes.tables.cells import Kind
 
 # Each key spells one accepted form, so the same table parses a value and explains a mistake.
 Forms = dict[str, Callable[..., Any] | None]
@@ -30,15 +29,6 @@ _RATE_PRIORS: Forms = {
     "point_gamma:AT": lambda at: cb.rate_priors.PointGamma(at=at),
     "exponential_mixture:RATIO": lambda ratio: cb.rate_priors.ExponentialMixture(ratio=ratio),
 }
-
-_TOKEN = re.compile(
-    r"""(?P<wrapper>\bC\(\s*|\|\s*)?(?:
-        \bQ\(\s*["'](?P<called>.*?)["']\s*\) | `(?P<quoted>[^`]*)` | "[^"]*" | '[^']*'
-        | (?P<name>[^\W\d][\w.]*+)(?P<not_a_column>\s*(?:\(|=(?!=)))?
-        | \.?\d[\w.]* | (?P<rest>\.))""",
-    re.VERBOSE,
-)
-_WORDS = {"True", "False", "None", "Treatment", "Sum", "Helmert", "Diff", "Poly", "and", "or", "not"}
 
 
 def choice(name: str) -> str:
@@ -65,23 +55,6 @@ def prior(specs: list[str] | None) -> Any:
     if len(named) < len(specs) or ("" in named and len(named) > 1):
         raise InputError("Give --prior once for all coefficients, or once each as NAME=PRIOR.")
     return named.get("", named)
-
-
-def formula_columns(formula: str) -> tuple[dict[str, Kind], bool]:
-    """The columns that a formula names, and whether its "." asks for all the others.
-
-    They help to find the file's header, so they are needed before there are data to parse against.
-    """
-    kinds: dict[str, Kind] = {}
-    rest = False
-    for token in _TOKEN.finditer(formula):
-        name = token["called"] or token["quoted"] or token["name"]
-        rest = rest or bool(token["rest"])
-        if name and not (token["not_a_column"] or name in _WORDS or name.startswith("contr.")):
-            response = "~" in formula[token.end() :]
-            kind: Kind = "number" if response else "category" if token["wrapper"] else "any"
-            kinds.setdefault(name, kind)
-    return kinds, rest
 
 
 def _build(option: str, spec: str, forms: Forms) -> Any:

@@ -18,8 +18,10 @@ _ANALYTIC = ("mle", "laplace")
 
 
 def coefficients(fit: RegressionFit, *, names: Names = None, level: float = 0.95) -> Figure:
-    """Each parameter's estimate and interval."""
+    """Estimates and intervals. theta, on a scale of its own, is drawn only if named."""
     table = style.expect(fit, RegressionFit, A_FIT).summary(level=level)
+    if names is None and "negative_binomial" in fit.family:
+        table = table.drop("theta", errors="ignore")
     table = table.loc[_chosen(table.index, names)]
     check_limit("parameters", len(table), 500, "Choose some with names=.")
     axes = style.interval_rows(table, f"Estimate and {100 * level:g}% interval", "Parameter")
@@ -33,11 +35,11 @@ def densities(fits: RegressionFit | Mapping[str, RegressionFit], *, names: Names
     chosen = _chosen(dict.fromkeys(name for fit in fits.values() for name in fit.names), names)
     grid = style.panels(chosen, "Value of the parameter", "Density")
     for position, (label, fit) in enumerate(fits.items()):
-        table = fit.summary()
+        table = fit.summary()[["estimate", "sd", "lower", "upper"]]
         for axes, name in zip(grid, chosen, strict=True):
             if name not in table.index:
                 continue
-            estimate, sd, lower, upper = table.loc[name, ["estimate", "sd", "lower", "upper"]]
+            estimate, sd, lower, upper = table.loc[[name]].to_numpy(float)[0]
             if not (np.isfinite([estimate, sd, lower, upper]).all() and sd > 0):
                 continue
             # An uneven interval marks a parameter, such as theta, that is normal only in its log.

@@ -42,7 +42,7 @@ def prior_density(fits: Priors, *, truth: GammaMixture | None = None) -> Figure:
 def prior_weights(fits: Priors, *, truth: GammaMixture | None = None) -> Figure:
     """Each component's weight at its mean. Ticks along the base show the whole grid."""
     axes = style.single("Mean of the component", "Weight")
-    places = []
+    places: list[float] = []
     for position, (prior, look) in enumerate(_styled(fits, truth)):
         means = np.concatenate([np.divide(prior.shapes, prior.rates), prior.atoms])
         _stems(axes, means, np.concatenate([prior.weights, prior.atom_weights]), look)
@@ -66,7 +66,10 @@ def _styled(fits: Priors, truth: GammaMixture | None) -> list[tuple[GammaMixture
     given = fits if isinstance(fits, Mapping) else {"fitted": fits}
     what = "a fit from cb.shrink or a cb.GammaMixture"
     found = style.labelled(
-        {label: fit.prior if isinstance(fit, ShrinkageFit) else fit for label, fit in given.items()},
+        {
+            label: fit.prior if isinstance(fit, ShrinkageFit) else fit
+            for label, fit in given.items()
+        },
         GammaMixture,
         what,
     )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.stats import poisson
@@ -58,15 +59,18 @@ def funnel(
     axes = style.single("Exposure", "Raw rate")
     style.points(axes, exposure[seen & ~flagged], raw[seen & ~flagged])
     if flagged.any():
-        label = f"flagged at a false discovery rate of {100 * fdr:g}%"
+        side = f"below {below:g}" if above is None else f"above {above:g}"
+        label = f"{side}, at a false discovery rate of {100 * fdr:g}%"
         rows = seen & flagged
-        style.points(axes, exposure[rows], raw[rows], color=style.RED, marker="^", label=label)
+        axes.plot(exposure[rows], raw[rows], "^", color=style.RED, markersize=5, label=label)
     top = 1.1 * max(raw[seen].max(), centre) or 1.0
     grid = np.geomspace(exposure[seen].min() / 1.2, exposure[seen].max() * 1.2, 200)
     for level, dashes in ((0.95, "--"), (0.998, ":")):
         lower, upper = (_limit(q, centre * grid) / grid for q in tail_probabilities(level))
         look: dict[str, Any] = {"color": style.INK, "linestyle": dashes, "linewidth": 1}
         axes.plot(grid, lower, **look)
+        # Where even one event is unlikely the upper limit would bend back toward zero.
+        upper = np.maximum.accumulate(upper[::-1])[::-1]
         axes.plot(grid, upper, label=f"{100 * level:g}% limits", **look)
     axes.axhline(centre, color=style.GREY, linewidth=1, label="mean rate")
     axes.set(xscale="log" if grid[-1] > 30 * grid[0] else "linear", ylim=(-0.03 * top, top))
@@ -81,7 +85,8 @@ def ranked_intervals(fit: ShrinkageFit, *, most: int = 60, level: float = 0.95) 
     check_limit("labelled rows", min(rows, most), 500, "Lower most=.")
     y = "Unit, by estimated rate"
     if rows > most:
-        table, y = table.iloc[np.r_[:half, -half:0]], f"Top and bottom {half} of {rows:,} units"
+        table = pd.concat([table.head(half), table.tail(half)])
+        y = f"Top and bottom {half} of {rows:,} units"
     axes = style.interval_rows(table, f"Shrunken rate and {100 * level:g}% interval", y)
     if rows > most:
         axes.axhline(half - 0.5, color=style.GREY, linestyle=":", linewidth=1)
@@ -90,7 +95,7 @@ def ranked_intervals(fit: ShrinkageFit, *, most: int = 60, level: float = 0.95) 
 
 
 def _limit(q: float, mean: Any) -> Any:
-    """The Poisson quantile, interpolated between counts for a smooth funnel (Spiegelhalter 2005)."""
+    """The Poisson quantile, interpolated so that the funnel is smooth (Spiegelhalter 2005)."""
     count = poisson.ppf(q, mean)
     with np.errstate(all="ignore"):
         return np.maximum(count - (poisson.cdf(count, mean) - q) / poisson.pmf(count, mean), 0)

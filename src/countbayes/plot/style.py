@@ -99,8 +99,13 @@ def interval_rows(table: pd.DataFrame, x: str, y: str) -> Axes:
 def points(axes: Axes, x: Any, y: Any, **style: Any) -> None:
     """Many points are smaller and rasterised, which keeps SVG and PDF files small."""
     many = len(x) > 500
-    look = {"color": BLUE, "marker": "o", "markersize": 3 if many else 5, "markeredgewidth": 0}
-    axes.plot(x, y, linestyle="", alpha=0.45 if many else 0.8, rasterized=many, **look | style)
+    look: dict[str, Any] = {
+        "color": BLUE,
+        "marker": "o",
+        "markersize": 3 if many else 5,
+        "markeredgewidth": 0,
+    }
+    axes.plot(x, y, linestyle="", alpha=0.45 if many else 0.8, rasterized=many, **{**look, **style})
 
 
 def finish(first: Axes) -> Figure:
@@ -112,14 +117,14 @@ def finish(first: Axes) -> Figure:
         axes.tick_params(labelsize=9)
         axes.grid(color="#E8E8E8", linewidth=0.6)
         axes.set_axisbelow(True)
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
     if entries:
         figure.legend(
             entries.values(), entries, loc="outside upper center", frameon=False, fontsize=9,
-            ncols=4 if sum(map(len, entries)) < 60 else 2,
+            ncols=4 if len("".join(entries)) < 60 else 2,
         )  # fmt: skip
     installed = {font.name for font in font_manager.fontManager.ttflist}
     fallbacks = [name for name in _WIDE_FONTS if name in installed]

@@ -18,8 +18,8 @@ _GROUPING = " \u00a0\u202f'’"
 
 
 def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
-    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{thousands}{_GROUPING}][0-9]{{3}})+)"
-    return re.compile(f"[-+−]?(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?")
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{thousands}{_GROUPING}]\d{{3}})+)"
+    return re.compile(rf"[-+−]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?")
 
 
 _NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}

@@ -11,12 +11,11 @@ from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from countbayes.errors import InputError, check_choice, listed, warn
 from countbayes.tables import layout
-from countbayes.tables.cells import Kind, decimal_mark
+from countbayes.tables.cells import Kind, decimal_mark, looks_numeric
 
 _EXTRAS = {"pyarrow": "parquet", "python_calamine": "workbooks", "xlsxwriter": "workbooks"}
 _LEADING_ZERO = re.compile(r"0(?<![\w.]0)[0-9]")
@@ -80,19 +79,27 @@ def from_workbook(data: bytes, kinds: Mapping[str, Kind], sheet: str | None) -> 
     hits = {name: layout.matches(cells.names, kinds) for name, cells in found.items()}
     first, *others = (name for name in found if hits[name] == max(hits.values()))
     if others:
-        warn(f"Read sheet {first!r}, not {listed(others)}. Choose with --sheet (in Python, sheet=).")
+        warn(
+            f"Read sheet {first!r}, not {listed(others)}. Choose with --sheet (in Python, sheet=)."
+        )
     return found[first]
 
 
 def from_text(
-    data: bytes, kinds: Mapping[str, Kind], encoding: str, separator: str | None, decimal: str | None
+    data: bytes,
+    kinds: Mapping[str, Kind],
+    encoding: str,
+    separator: str | None,
+    decimal: str | None,
 ) -> Cells:
     text = _decode(data, encoding)
     found = layout.find_layout(text, kinds, separator)
     spaced = found.separator == layout.SPACES
-    mark = decimal or decimal_mark(cell for row in found.body for cell in row)
+    sample = [cell for row in found.body for cell in row]
+    mark = decimal or decimal_mark(sample)
+    commas = any("," in cell and looks_numeric(cell) for cell in sample)
     # pandas parses what is beyond doubt; the other columns stay text for the careful rules.
-    doubtful = mark is None and (found.separator == ";" or re.search(r'\d,\d', _joined(found.body)))
+    doubtful = mark is None and (found.separator == ";" or commas)
     declared = {layout.folded(name): kind for name, kind in kinds.items()}
     by_position = [declared.get(layout.folded(name)) for name in found.names]
     padded = not set(by_position) <= {"number", "text"} and _LEADING_ZERO.search(text)
@@ -126,10 +133,6 @@ def from_text(
     return Cells(found.names, body, None if doubtful else mark or ".")
 
 
-def _joined(rows: layout.Rows) -> str:
-    return " ".join(cell for row in rows for cell in row)
-
-
 def _decode(data: bytes, encoding: str) -> str:
     cure = (
         'Save it as "CSV UTF-8", or name its encoding with --encoding (in Python, encoding=): '
@@ -142,7 +145,7 @@ def _decode(data: bytes, encoding: str) -> str:
     except UnicodeError:
         raise InputError(f"The file is not {encoding} text. {cure}") from None
     if "\0" in text:
-        raise InputError(f"The file is not {encoding} text. {cure}")
+        raise InputError(f"The file holds NUL bytes, so it is not {encoding} text. {cure}")
     return text.removeprefix("\ufeff")
 
 
@@ -166,6 +169,6 @@ def _refuse_short_rows(body: pd.DataFrame, width: int) -> None:
     short = (body[0].notna() & body[max(width, 1) - 1].isna()).to_numpy()
     if short.any():
         raise InputError(
-            f"Row {body.index[np.argmax(short)]} has fewer cells than the header has names. "
+            f"Row {body.index[short][0]} has fewer cells than the header has names. "
             "Where spaces separate the columns, write NA for an empty cell."
         )

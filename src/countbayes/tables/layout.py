@@ -46,13 +46,10 @@ def find_header(rows: Rows, wanted: Collection[str]) -> int:
         return 0
     hits = [matches(row, wanted) for row in rows]
     usual = median_low(count for count in filled if count)
-    # A header may leave the corner above the row labels empty, or omit it as R does.
-    full = [count >= max(usual - 1, min(usual, 2)) for count in filled]
-    first = max(range(len(rows)), key=lambda i: (hits[i], full[i], -i))
-    if not hits[first] and filled[first] < usual:
-        following = next((i for i in range(first + 1, len(rows)) if filled[i]), first)
-        if filled[following] >= usual and not any(map(looks_numeric, rows[following])):
-            return following
+    first = max(range(len(rows)), key=lambda i: (hits[i], filled[i] >= usual, -i))
+    # A header that leaves some column unnamed is less full than the numbers under it.
+    if first and not hits[first] and any(map(looks_numeric, rows[first])):
+        return first - (filled[first - 1] >= max(2, usual / 2))
     return first
 
 

@@ -67,11 +67,13 @@ def read_columns(
     for name, position in positions.items():
         column, kind = body[position].rename(name), kinds.get(name, "any")
         if kind != "text" and _is_text(column):
-            parsed[name] = cells.read_numbers(cells.tidy(column, cells.MISSING), decimal, raw.decimal)
+            parsed[name] = cells.read_numbers(
+                cells.tidy(column, cells.MISSING), decimal, raw.decimal
+            )
         elif kind != "text" and column.dtype.kind in "iuf":
             parsed[name] = column
     if not keep_totals:
-        words = {position: column for position, column in body.items() if _is_text(column)}
+        words = [column for _, column in body.items() if _is_text(column)]
         amounts = [name for name, kind in kinds.items() if kind == "number"]
         body = body.drop(totals_row(words, parsed, amounts))
     table = {}
@@ -109,7 +111,7 @@ def _data_rows(raw: formats.Cells) -> pd.DataFrame:
         raise InputError("The file has no rows of data under a row of column names.")
     beyond = body.iloc[:, len(raw.names) :].notna().any(axis=1)
     if beyond.any():
-        raise InputError(formats.too_many_cells(beyond.idxmax()))
+        raise InputError(formats.too_many_cells(body.index[beyond][0]))
     return body
 
 

@@ -8,12 +8,13 @@ import pandas as pd
 from countbayes.errors import InputError, warn
 
 _LABEL = (
-    r"(?:.*\s)?(?:sub-?)?totals?\W*|total (?:all|for|of) .*|sum|summe|gesamt|insgesamt|totale|totaal"
+    r"(?:.*\s)?(?:sub-?)?totals?\W*|total (?:all|for|of) .*"
+    r"|sum|summe|gesamt|insgesamt|totale|totaal"
 )
 
 
 def totals_row(
-    text: dict[str, pd.Series], numbers: dict[str, pd.Series], amounts: Collection[str]
+    text: list[pd.Series], numbers: dict[str, pd.Series], amounts: Collection[str]
 ) -> list[int]:
     """The label of a certain totals row, if there is one. A doubtful one is an error.
 
@@ -21,19 +22,19 @@ def totals_row(
     """
     labelled = {
         row
-        for column in text.values()
+        for column in text
         for row in column.index[column.str.fullmatch(_LABEL, case=False, na=False).to_numpy(bool)]
     }
     table = pd.DataFrame(numbers)
     suspects = set(labelled)
     for row in table.index[[-1, 0]] if len(table) > 2 else []:
-        filled = [name for name in table if pd.notna(table.at[row, name])]
+        filled = [name for name in numbers if pd.notna(table.at[row, name])]
         sums = [name for name in filled if _is_sum(table[name], row)]
         if sums and labelled == {row}:
             warn(f"Row {row} is the total of the other rows and was left out.")
             return [row]
         # Among a few small counts, one can equal the sum of the rest by chance.
-        telling = [name for name in sums if table.at[row, name] >= 20 and len(table) > 4]
+        telling = [name for name in sums if numbers[name].loc[row] >= 20 and len(table) > 4]
         expected = [name for name in filled if name in amounts] or filled
         if set(expected) <= set(sums) and set(expected) & set(telling):
             suspects.add(row)

@@ -23,8 +23,8 @@ def map_text(table: pd.DataFrame, change: Callable[[Any], Any]) -> pd.DataFrame:
     def changed(value: Any) -> Any:
         return change(value) if isinstance(value, str) else value
 
-    table = table.apply(lambda column: column.map(changed) if column.dtype.kind == "O" else column)
-    return table.rename(columns=changed)
+    columns = [c.map(changed) if c.dtype.kind == "O" else c for _, c in table.items()]
+    return pd.concat(columns, axis=1).rename(columns=changed)
 
 
 def csv_text(table: pd.DataFrame, separator: str = ",") -> str:

@@ -1,0 +1,34 @@
+"""Which columns a formula needs from a file."""
+
+import re
+from itertools import chain
+
+from countbayes.tables.cells import Kind
+from countbayes.tables.expressions import variables
+from countbayes.tables.formula import parse
+
+_REST = "_all_other_columns_"
+
+
+class _Unread(list[str]):
+    """The columns of a file not yet read: any name may be there, and "." finds only `_REST`."""
+
+    def __contains__(self, name: object) -> bool:
+        return True
+
+
+def formula_columns(text: str, *, response: bool) -> tuple[dict[str, Kind], bool]:
+    """The columns that a formula names, and whether its "." asks for all the others.
+
+    They help to find the file's header, so they are needed before there are data.
+    """
+    used = parse(text, _Unread([_REST]), response=response)
+    # With "+" for "-", the columns that the formula removes are named too.
+    added = re.sub(r"(`[^`]*`)|-", lambda found: found[1] or "+", text)
+    named = parse(added, _Unread([_REST]), response=response).covariates
+    kinds: dict[str, Kind] = dict.fromkeys(named, "category")
+    for factor in (*chain.from_iterable(used.terms), *used.offsets):
+        if not factor.code.startswith(("C(", "factor(")):
+            kinds.update(dict.fromkeys(variables(factor.code), "any"))
+    kinds.update(dict.fromkeys(variables(used.response.code) if used.response else [], "number"))
+    return kinds, kinds.pop(_REST, None) is not None
