@@ -10,10 +10,13 @@ from countbayes.errors import FitWarning, InputError
 
 if TYPE_CHECKING:
     from countbayes import plot, simulate
+    from countbayes.adjusted.fit import AdjustedFit
+    from countbayes.adjusted.shrink_adjusted import shrink_adjusted
     from countbayes.inference.custom import laplace, sample_metropolis
     from countbayes.inference.metropolis import Metropolis
     from countbayes.inference.mix_sqp import mix_sqp
     from countbayes.interop.arviz import to_arviz
+    from countbayes.interop.saving import load, save
     from countbayes.regression import priors
     from countbayes.regression.comparison import compare
     from countbayes.regression.fit import RegressionFit
@@ -27,9 +30,30 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "FitWarning", "GammaMixture", "InputError", "Metropolis", "RegressionFit", "ShrinkageFit",
-    "compare", "laplace", "mix_sqp", "plot", "priors", "rate_priors", "read_table", "regress",
-    "regress_matrix", "sample_metropolis", "shrink", "shrink_columns", "simulate", "to_arviz",
+    "AdjustedFit",
+    "FitWarning",
+    "GammaMixture",
+    "InputError",
+    "Metropolis",
+    "RegressionFit",
+    "ShrinkageFit",
+    "compare",
+    "laplace",
+    "load",
+    "mix_sqp",
+    "plot",
+    "priors",
+    "rate_priors",
+    "read_table",
+    "regress",
+    "regress_matrix",
+    "sample_metropolis",
+    "save",
+    "shrink",
+    "shrink_adjusted",
+    "shrink_columns",
+    "simulate",
+    "to_arviz",
 ]  # fmt: skip
 
 _MODULES = {
@@ -39,6 +63,10 @@ _MODULES = {
     "simulate": "simulate",
 }
 _HOMES = {
+    "load": "interop.saving",
+    "save": "interop.saving",
+    "AdjustedFit": "adjusted.fit",
+    "shrink_adjusted": "adjusted.shrink_adjusted",
     "GammaMixture": "shrinkage.mixture",
     "Metropolis": "inference.metropolis",
     "RegressionFit": "regression.fit",

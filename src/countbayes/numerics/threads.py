@@ -26,7 +26,7 @@ class _Process:
         self.pool = ThreadPoolExecutor(_RUNS, thread_name_prefix="countbayes")
         self.lock = threading.Lock()
         self.holders = 0
-        self.limiter: Any = None
+        self.blas_threads: list[int] = []
         self.local = threading.local()
 
 
@@ -37,7 +37,14 @@ if hasattr(os, "register_at_fork"):
 
 @functools.cache
 def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _set_blas_threads(counts: list[int]) -> None:
+    for library, count in zip(_blas(), counts, strict=True):
+        library.set_num_threads(count)
+        # From threadpoolctl 3.8 the first thread to set a limit locks the others out until this.
+        getattr(library, "clear_controlling_thread", lambda: None)()
 
 
 def thread_count() -> int:
@@ -58,7 +65,8 @@ def numerical(function: Callable[Arguments, Value]) -> Callable[Arguments, Value
     def wrapped(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:
         with _process.lock:
             if _process.holders == 0:
-                _process.limiter = _blas().limit(limits=1)
+                _process.blas_threads = [library.get_num_threads() for library in _blas()]
+                _set_blas_threads([1] * len(_blas()))
             _process.holders += 1
         try:
             with np.errstate(all="ignore"):
@@ -67,7 +75,7 @@ def numerical(function: Callable[Arguments, Value]) -> Callable[Arguments, Value
             with _process.lock:
                 _process.holders -= 1
                 if _process.holders == 0:
-                    _process.limiter.restore_original_limits()
+                    _set_blas_threads(_process.blas_threads)
 
     return wrapped
 

@@ -29,30 +29,32 @@ def total(problem: Problem, fitted: Components) -> float:
 
 
 def log_evidence(
-    problem: Problem,
-    prior: JointPrior,
-    laplace: Gaussian,
-    parameters: Parameters,
-    at_mode: Components,
+    problem: Problem, prior: JointPrior, parameters: Parameters, at_mode: float
 ) -> float:
+    """`prior` is on the user's coefficients, and `at_mode` is the log-likelihood at the mode."""
+    gaussian, back = parameters.gaussian, problem.from_user
+    laplace, prior = (
+        Gaussian(back @ gaussian.mean, back @ gaussian.root),
+        prior.recoded(problem.to_user),
+    )
     mode = laplace.mean[None]
-    peak = total(problem, at_mode) + prior.batch(mode, 0)[0][0] + prior.log_jacobian()
+    peak = at_mode + prior.batch(mode, 0)[0][0] + prior.log_jacobian()
     if parameters.chains is None:
         return float(peak - laplace.log_density(0 * mode)[0])
     target = Posterior(problem.likelihood, prior).accelerated(laplace)
-    draws = parameters.draws.reshape(-1, mode.size) @ problem.from_user.T
+    draws = parameters.draws.reshape(-1, mode.size) @ back.T
     return float(
         importance.log_evidence(target, laplace, draws) + peak - target.log_density(mode)[0]
     )
 
 
-def sandwich_root(problem: Problem, parameters: Parameters) -> Array:
+def sandwich_root(problem: Problem, parameters: Parameters, limits: list[Array]) -> Array:
     """A root of White's HC0 covariance, which holds even if the family is wrong."""
     likelihood = problem.likelihood
-    if parameters.limits and np.any(parameters.limits):
+    if np.any(limits):
         offsets = [
             np.where(limit == 0, 0 if offset is None else offset, 60.0 * limit)
-            for limit, offset in zip(parameters.limits, likelihood.offsets, strict=True)
+            for limit, offset in zip(limits, likelihood.offsets, strict=True)
         ]
         likelihood = replace(likelihood, offsets=[*offsets])
     scores = likelihood.row_scores(likelihood.predictors(problem.from_user @ parameters.point))

@@ -9,12 +9,11 @@ import pandas as pd
 
 from countbayes.errors import InputError, check_limit, check_whole, suggest
 from countbayes.inference.chains import summarise
-from countbayes.inference.gaussian import Gaussian
 from countbayes.numerics import Array, Seed, generator
 from countbayes.numerics.threads import numerical
 from countbayes.predictive import Components, CountDistribution
 from countbayes.regression import checks, criteria
-from countbayes.regression.joint_prior import JointPrior
+from countbayes.regression.model import Model, profiles
 from countbayes.regression.parameters import Parameters
 from countbayes.regression.prediction import Predictions
 from countbayes.regression.problem import Problem
@@ -33,15 +32,39 @@ _METHOD_NAMES = {
 class RegressionFit(Result):
     method: str
     converged: bool
-    _reason: str
+    _model: Model
     _parameters: Parameters
-    _problem: Problem
-    _prior: JointPrior | None
-    _laplace: Gaussian | None
+    _fitted_to: Problem | None
+    _limits: list[Array]
+    """For the MLE, where each predictor of each row is infinite."""
+
+    @property
+    def _problem(self) -> Problem:
+        if self._fitted_to is None:
+            raise InputError(
+                "This needs the training rows, and the model was saved without them. Pass new "
+                "rows, or save it with rows=True."
+            )
+        return self._fitted_to
+
+    @property
+    def has_rows(self) -> bool:
+        """False for a model that was saved without its training rows."""
+        return self._fitted_to is not None
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """The formula and options of the call that made the fit."""
+        return dict(self._model.recipe)
+
+    @property
+    def covariates(self) -> list[str]:
+        """The columns that new rows need, besides any exposure."""
+        return self._model.reader.matrix_columns or self._model.reader.covariates
 
     @property
     def family(self) -> str:
-        return self._problem.family.name
+        return self._model.family.name
 
     @property
     def names(self) -> list[str]:
@@ -73,8 +96,8 @@ class RegressionFit(Result):
         title = (
             self.family.replace("_", " ").replace("poisson", "Poisson").replace("o inf", "o-inf")
         )
-        reason = f" ({self._reason})" if self._reason else ""
-        method = f"{len(self._problem.observed.counts):,} rows; {_METHOD_NAMES[self.method]}"
+        reason = f" ({self._model.reason})" if self._model.reason else ""
+        method = f"{self._model.rows:,} rows; {_METHOD_NAMES[self.method]}"
         if chains := self._parameters.chains:
             count, length, _ = chains.draws.shape
             method += f", {count} chains of {length:,} draws, {chains.acceptance_rate:.0%} accepted"
@@ -97,14 +120,15 @@ class RegressionFit(Result):
             table = parameters.with_tests(table)
         if priors:
             table["prior"] = [
-                self._prior.descriptions[j] if self._prior else "none" for j in parameters.order
+                self._model.prior.descriptions[j] if self._model.prior else "none"
+                for j in parameters.order
             ]
         return table
 
     @numerical
     def rate_ratios(self, *, level: float = 0.95, robust: bool = False) -> pd.DataFrame:
         """The summary of exp(β), for the mean's coefficients."""
-        width = self._problem.predictors["mean"].design.width
+        width = self._model.mean_width
         table = self.summary(level=level, robust=robust).iloc[:width].copy()
         columns = ["estimate", "sd", "lower", "upper"]
         if self._parameters.chains:
@@ -149,22 +173,12 @@ class RegressionFit(Result):
     @numerical
     def effect(self, column: str, *, level: float = 0.95) -> pd.DataFrame:
         """The mean count at exposure 1 as `column` varies, the others at their median or mode."""
-        observed = self._problem.observed
-        if observed.typical is None or column not in observed.reader.covariates:
-            hint = suggest(column, observed.reader.covariates)
-            raise InputError(f"The formula has no covariate {column!r}. {hint}")
-        rows = observed.typical[observed.reader.covariates].dropna()
-        typical, values = {}, rows[column].drop_duplicates().sort_values()
-        for name, series in rows.items():
-            numeric = series.dtype.kind in "iuf"
-            typical[name] = (
-                series.quantile(0.5, interpolation="lower") if numeric else series.mode()[0]
+        if column not in self._profiles:
+            raise InputError(
+                f"The formula has no covariate {column!r}. {suggest(column, self._profiles)}"
             )
-        if values.dtype.kind in "iuf" and len(values) > 100:
-            # Observed values stay valid under any transformation, C() included.
-            wanted = np.linspace(values.iloc[0], values.iloc[-1], 100)
-            values = values.iloc[np.unique(values.searchsorted(wanted).clip(0, len(values) - 1))]
-        grid = pd.DataFrame(typical | {column: values.to_numpy()})
+        typical = {name: value for name, (value, _) in self._profiles.items()}
+        grid = pd.DataFrame(typical | {column: self._profiles[column][1]})
         return pd.concat([grid[[column]], self.expected(grid, exposure=1, level=level)], axis=1)
 
     @cached_property
@@ -177,7 +191,7 @@ class RegressionFit(Result):
     def deviance(self) -> float:
         """Twice the log-likelihood lost against a mean for each row, at the fitted theta."""
         counts = self._problem.observed.counts[:, None]
-        if "zeros" in self._problem.family.predictors:
+        if "zeros" in self._model.family.predictors:
             return np.nan
         saturated = criteria.total(self._problem, self._fitted._replace(mean=counts))
         return 2 * (saturated - self.log_likelihood)
@@ -190,12 +204,11 @@ class RegressionFit(Result):
     @numerical
     def log_evidence(self) -> float | None:
         """By Laplace's formula or, from chains, bridge sampling; None without a proper prior."""
-        if self._prior is None or self._laplace is None or self._prior.flat.any():
+        prior = self._model.prior
+        if prior is None or prior.flat.any():
             return None
-        at_mode = self._at(self._parameters.gaussian.mean)
-        return criteria.log_evidence(
-            self._problem, self._prior, self._laplace, self._parameters, at_mode
-        )
+        at_mode = criteria.total(self._problem, self._at(self._parameters.gaussian.mean))
+        return criteria.log_evidence(self._problem, prior, self._parameters, at_mode)
 
     @property
     def separated(self) -> Array | None:
@@ -204,7 +217,7 @@ class RegressionFit(Result):
             return None
         complete = self._problem.observed.rows.complete
         separated = np.zeros(len(complete), dtype=bool)
-        separated[complete] = self._parameters.limits[0] < 0
+        separated[complete] = self._limits[0] < 0 if self._limits else False
         return separated
 
     @numerical
@@ -226,18 +239,23 @@ class RegressionFit(Result):
         table = self._at(self._points).log_pmf(counts[:, None]).T
         return table.reshape(*self._parameters.draws.shape[:2], -1)
 
+    @cached_property
+    def _profiles(self) -> dict[str, tuple[Any, list[Any]]]:
+        rows = self._problem.observed.typical
+        return {} if rows is None else profiles(rows[self._model.reader.covariates])
+
     def _robust_root(self) -> Array:
         if self.method != "mle":
             raise InputError("Robust errors belong to the MLE. Fit with method='mle'.")
-        return criteria.sandwich_root(self._problem, self._parameters)
+        return criteria.sandwich_root(self._problem, self._parameters, self._limits)
 
     def _prior_points(self, count: int, rng: np.random.Generator) -> Array:
-        if self._prior is None:
+        if self._model.prior is None:
             raise InputError("The MLE has no prior. Fit with method='laplace' or 'auto'.")
-        return np.asarray(self._prior.sample(count, rng) @ self._problem.to_user.T)
+        return self._model.prior.sample(count, rng)
 
     def _predictions_of(self, rows: Rows, limits: list[Array] | None = None) -> Predictions:
-        return Predictions(self._problem.family, self._parameters, rows, limits)
+        return Predictions(self._model.family, self._parameters, rows, limits)
 
     @cached_property
     def _point(self) -> Array:
@@ -255,7 +273,7 @@ class RegressionFit(Result):
             kind: p.design.recode(p.from_user) for kind, p in self._problem.predictors.items()
         }
         rows = replace(rows, designs=designs)
-        return self._predictions_of(rows, self._parameters.limits)
+        return self._predictions_of(rows, self._limits)
 
     @cached_property
     def _fitted(self) -> Components:
@@ -267,7 +285,7 @@ class RegressionFit(Result):
 
     def _predictions(self, new: Any, exposure: Any, offset: Any) -> Predictions:
         if new is not None:
-            rows = self._problem.observed.reader.read(new, exposure, offset)
+            rows = self._model.reader.read(new, exposure, offset)
             return self._predictions_of(rows)
         if exposure is not None or offset is not None:
             raise InputError("An exposure or offset needs its rows: pass the data as well.")

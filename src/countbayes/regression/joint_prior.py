@@ -1,7 +1,7 @@
 """The prior of all parameters: independent standard densities on linear combinations."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -66,6 +66,10 @@ class JointPrior:
         values, slopes, bends = self._jets(point[None])
         curvature = (self.matrix.T * -bends[0]) @ self.matrix
         return values[0], slopes[0] @ self.matrix, _full(curvature)
+
+    def recoded(self, matrix: Any) -> "JointPrior":
+        """The same prior on b, where γ = matrix · b."""
+        return replace(self, matrix=self.matrix @ matrix)
 
     def log_jacobian(self) -> float:
         return float(np.linalg.slogdet(_full(self.matrix))[1])

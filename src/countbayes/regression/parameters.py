@@ -36,7 +36,6 @@ class Parameters(Immutable):
     """The MLE runs to infinity along each of these; earlier ones dominate."""
     extremes: dict[int, float] = field(default_factory=dict)
     """Estimates that are infinite, or NaN because the data do not determine them."""
-    limits: list[Array] = field(default_factory=list)
     notes: tuple[str, ...] = ()
     dropped: int = 0
 
@@ -103,7 +102,6 @@ class Parameters(Immutable):
             finite,
             directions=directions,
             extremes=extremes,
-            limits=found.limits,
             notes=tuple(notes),
             dropped=len(dropped),
         )

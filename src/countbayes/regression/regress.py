@@ -1,7 +1,7 @@
 """`regress` and `regress_matrix`: choose the family and run the method."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from countbayes.regression.families import FAMILIES
 from countbayes.regression.fit import RegressionFit
 from countbayes.regression.groups.estimate import conditional_means, fit_groups
 from countbayes.regression.joint_prior import resolve
+from countbayes.regression.model import Model, recipe
 from countbayes.regression.overdispersion import overdispersion
 from countbayes.regression.parameters import Parameters
 from countbayes.regression.posterior import Posterior, check_proper, laplace_fit
@@ -45,6 +46,11 @@ class _Options:
             check_choice("method", self.method, METHODS)
         if self.method == "mle" and self.prior is not None:
             raise InputError("The MLE uses no prior. Leave prior out, or use method='laplace'.")
+
+    def named(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "plan"} | vars(
+            self.plan
+        )
 
 
 @numerical
@@ -79,7 +85,14 @@ def regress(
             if family not in able and (family, kind) != ("auto", "dispersion"):
                 raise InputError(f"A {kind} formula needs one of the families {listed(able)}.")
             formulas[kind] = text
-    return _fit(observe_table(data, formulas, exposure, weights), options)
+    given = {
+        "formula": formula,
+        "exposure": exposure,
+        "weights": weights,
+        "zeros": zeros,
+        "dispersion": dispersion,
+    }
+    return _fit(observe_table(data, formulas, exposure, weights), options, given)
 
 
 @numerical
@@ -101,10 +114,11 @@ def regress_matrix(
 ) -> RegressionFit:
     """`regress` for a dense or sparse design matrix. No intercept is added."""
     options = _Options(family, prior, method, Plan(draws, chains, warmup), start, seed)
-    return _fit(observe_matrix(design, counts, exposure, weights, offset), options)
+    given = {"exposure": exposure, "offset": offset, "weights": weights}
+    return _fit(observe_matrix(design, counts, exposure, weights, offset), options, given)
 
 
-def _fit(observed: Observed, options: _Options) -> RegressionFit:
+def _fit(observed: Observed, options: _Options, given: dict[str, Any]) -> RegressionFit:
     if not observed.rows.names["mean"]:
         raise InputError("The formula has no terms. Use at least an intercept: 'count ~ 1'.")
     rng = generator(options.seed)
@@ -119,15 +133,25 @@ def _fit(observed: Observed, options: _Options) -> RegressionFit:
         start = _internal_start(options.start, problem)
     # The MLE and the Laplace fit are deterministic, their draws included.
     draw_seed = 0 if options.seed is None else int(rng.integers(2**63))
+    width = len(observed.rows.names["mean"])
+    model = Model(
+        problem.family,
+        observed.reader,
+        None,
+        len(observed.counts),
+        width,
+        reason,
+        recipe(given | options.named()),
+    )
     fit: RegressionFit
     if observed.rows.groups:
         fit = fit_groups(
-            problem, reason, options.method, options.prior, options.plan, start, rng, draw_seed
+            problem, model, options.method, options.prior, options.plan, start, rng, draw_seed
         )
     elif options.method == "mle":
         found = maximum_likelihood.estimate(problem, start)
         parameters = Parameters.from_estimate(problem, found, options.plan.draws, draw_seed)
-        fit = RegressionFit("mle", found.converged, reason, parameters, problem, None, None)
+        fit = RegressionFit("mle", found.converged, model, parameters, problem, found.limits)
         for message in parameters.notes:
             warn(message)
     else:
@@ -140,7 +164,8 @@ def _fit(observed: Observed, options: _Options) -> RegressionFit:
             problem, laplace, chains, options.plan.draws, draw_seed
         )
         converged = converged if chains is None else chains.converged
-        fit = RegressionFit(method, converged, reason, parameters, problem, prior, laplace)
+        model = replace(model, prior=prior.recoded(problem.from_user))
+        fit = RegressionFit(method, converged, model, parameters, problem, [])
     if not fit.converged:
         chains = fit._parameters.chains
         warn(

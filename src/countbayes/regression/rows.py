@@ -172,11 +172,15 @@ class Observed:
     """The covariates of up to 10,000 evenly spaced rows, for the effect of one of them."""
 
 
-def observe_table(data: Any, formulas: dict[str, str], exposure: Any, weights: Any) -> Observed:
+def observe_table(
+    data: Any, formulas: dict[str, str], exposure: Any, weights: Any, by: str | None = None
+) -> Observed:
     frame = as_frame(data)
     names = list(frame.columns)
     reserved = [option for option in (exposure, weights) if isinstance(option, str)]
+    reserved += [] if by is None else [str(column(frame, by).name)]
     mean = parse(formulas["mean"], names, response=True, reserved=reserved)
+    mean = mean if by is None else replace(mean, groups=(*mean.groups, (by,)))
     assert mean.response is not None
     reserved += expressions.variables(mean.response.code)
     encoders = {"mean": Encoder(mean)} | {

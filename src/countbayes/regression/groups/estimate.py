@@ -17,8 +17,8 @@ from countbayes.regression.densities import Bell, Density, LogOfPositive
 from countbayes.regression.groups.fit import GroupedFit
 from countbayes.regression.groups.marginal import Marginal, Secant
 from countbayes.regression.groups.sampler import GroupSampler
-from countbayes.regression.groups.structure import Structure
 from countbayes.regression.joint_prior import JointPrior, resolve, stated
+from countbayes.regression.model import Model
 from countbayes.regression.parameters import GAUSSIAN_DRAWS, Parameters
 from countbayes.regression.posterior import check_proper
 from countbayes.regression.problem import Problem
@@ -27,15 +27,9 @@ from countbayes.regression.problem import Problem
 _MAX_DIFFERENCED = 150
 
 
-def structure_of(problem: Problem) -> Structure:
-    observed = problem.observed
-    sizes = [len(levels) for levels in observed.reader.encoders["mean"].groups.values()]
-    return Structure.of(list(observed.rows.groups.values()), sizes)
-
-
 def fit_groups(
     problem: Problem,
-    reason: str,
+    model: Model,
     method: Any,
     given: Any,
     plan: Plan,
@@ -47,7 +41,7 @@ def fit_groups(
         raise InputError("Group effects need family='poisson' or 'negative_binomial'.")
     if method not in ("mle", "laplace", "mcmc", "auto"):
         raise InputError("A random walk cannot explore group effects. Use method='mcmc'.")
-    marginal = Marginal(problem.likelihood, structure_of(problem))
+    marginal = Marginal.of(problem)
     sd_names = [f"sd({name})" for name in problem.observed.rows.groups]
     prior, sd_priors, texts = (
         (None, [], []) if method == "mle" else _priors(given, problem, sd_names)
@@ -67,19 +61,19 @@ def fit_groups(
         seed,
         extremes={int(j): np.inf if j < len(start) else -np.inf for j in np.flatnonzero(lost)},
     )
-    effects = None
     if prior is not None and method != "laplace":
         Plan(plan.draws or 3200, plan.chains).check_size(len(names) + len(marginal.structure.owner))
         count = plan.chain_count(efficiency=0.4)
         sampler = GroupSampler(marginal, prior, sd_priors, laplace, count, rng)
         sampler.warm_up(plan.warmup)
         chains = run(sampler, plan, count, 0.5, lambda draws: draws @ to_user.T, len(names))
-        parameters, effects = replace(parameters, chains=chains), chains.latent
+        parameters = replace(parameters, chains=chains)
         method, converged = "mcmc", chains.converged
     if prior is not None:
         prior = replace(prior, descriptions=[*prior.descriptions, *texts])
+        model = replace(model, prior=prior.recoded(problem.from_user))
     return GroupedFit(
-        method, converged, reason, parameters, problem, prior, laplace, marginal, sd_priors, effects
+        method, converged, model, parameters, problem, [], marginal.structure.owner, sd_priors
     )
 
 
@@ -105,7 +99,7 @@ def _priors(
 
 def conditional_means(problem: Problem, start: Array) -> tuple[Array, float]:
     """A Poisson fit's means given the groups, and its effective number of parameters."""
-    marginal = Marginal(problem.likelihood, structure_of(problem))
+    marginal = Marginal.of(problem)
     prior, sd_priors, _ = _priors(None, problem, list(problem.observed.rows.groups))
     at = marginal.conditional(_mode(marginal, problem, start, prior, sd_priors).point)
     return np.exp(at.predictors[0]), len(start) + float(at.weights @ marginal.row_variances(at))

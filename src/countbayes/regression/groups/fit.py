@@ -74,26 +74,28 @@ class GroupedPredictions(Predictions):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupedFit(RegressionFit):
-    _marginal: Marginal
+    _owner: Array
+    """Each effect's group."""
     _sd_priors: list[Density]
-    _sampled_effects: Array | None
 
     @numerical
     def group_effects(self, name: str, *, level: float = 0.95) -> pd.DataFrame:
         """One row for each level of the group `name`, on the log scale."""
-        groups = self._problem.observed.reader.encoders["mean"].groups
-        factor = list(groups).index(check_choice("group", name, groups))
-        chosen = self._marginal.structure.owner == factor
-        if self._sampled_effects is not None:
-            draws = self._sampled_effects[..., chosen]
-            found = diagnose(draws)
+        groups = self._model.reader.encoders["mean"].groups
+        chosen = self._owner == list(groups).index(check_choice("group", name, groups))
+        draws = self._effect_draws[:, chosen]
+        if chains := self._parameters.chains:
+            found = diagnose(draws.reshape(*chains.draws.shape[:2], -1))
             table = summarise(draws, level).assign(ess=found.ess, r_hat=found.r_hat)
         else:
-            estimate = self._mode.effects[chosen]
-            sd = self._points[:, len(self.names) :][:, chosen].std(0)
+            estimate, sd = self._effects[chosen], draws.std(0)
             lower, upper = (estimate + ndtri(q) * sd for q in tail_probabilities(level))
             table = pd.DataFrame({"estimate": estimate, "sd": sd, "lower": lower, "upper": upper})
         return table.set_axis(groups[name])
+
+    @cached_property
+    def _marginal(self) -> Marginal:
+        return Marginal.of(self._problem)
 
     @cached_property
     def _mode(self) -> Conditional:
@@ -105,57 +107,62 @@ class GroupedFit(RegressionFit):
         return np.concatenate([fixed, points[..., width:]], axis=-1)
 
     @cached_property
-    def _points(self) -> Array:
-        parameters, width = self._parameters, self._marginal.width
-        main = parameters.draws.reshape(-1, len(self.names))
-        if self._sampled_effects is not None:
-            return np.hstack([main, self._sampled_effects.reshape(len(main), -1)])
+    def _main_draws(self) -> Array:
+        draws = self._parameters.draws.reshape(-1, len(self.names)).copy()
         if self.method == "mle":
             # Without a prior, a small SD's log can have a vast standard error.
-            main = np.hstack([main[:, :width], np.tile(parameters.point[width:], (len(main), 1))])
-        centre = self._internal(parameters.point)
-        mode, _, cross = self._marginal.expansion(centre)
-        change = self._internal(main) - centre
-        pull = 2 * self._marginal.precisions(centre[width:]) * mode.effects
-        force = (
-            change[:, width:].clip(-0.5, 0.5)[:, self._marginal.structure.owner] * pull
-            - change[:, :width] @ cross.T
-        )
-        half = np.random.default_rng(parameters.seed + 1).standard_normal(
-            (-(-len(main) // 2), len(pull))
-        )
-        half /= np.sqrt((half**2).mean(0))
-        noise = np.stack([half, -half], axis=1).reshape(-1, len(pull))[: len(main)]
-        return np.hstack(
-            [main, mode.effects + mode.factor.colour(mode.factor.whiten(force) + noise)]
+            groups = self._owner.max() + 1
+            draws[:, -groups:] = self._parameters.point[-groups:]
+        return draws
+
+    @cached_property
+    def _effects(self) -> Array:
+        return np.asarray(
+            self._effect_draws.mean(0) if self._parameters.chains else self._mode.effects
         )
 
     @cached_property
-    def _point(self) -> Array:
-        effects = (
-            self._mode.effects
-            if self._sampled_effects is None
-            else self._sampled_effects.mean((0, 1))
+    def _effect_draws(self) -> Array:
+        """From the chains, or Gaussian about a mode that follows each draw of the parameters."""
+        if (chains := self._parameters.chains) and chains.latent is not None:
+            return chains.latent.reshape(len(self._main_draws), -1)
+        marginal, centre = self._marginal, self._internal(self._parameters.point)
+        mode, _, cross = marginal.expansion(centre)
+        fixed, scales = np.split(
+            self._internal(self._main_draws) - centre, [marginal.width], axis=1
         )
-        return np.asarray(np.r_[self._parameters.point, effects])
+        pull = 2 * marginal.precisions(centre[marginal.width :]) * mode.effects
+        white = mode.factor.whiten(scales.clip(-0.5, 0.5)[:, self._owner] * pull - fixed @ cross.T)
+        half = np.random.default_rng(self._parameters.seed + 1).standard_normal(white[::2].shape)
+        half /= np.sqrt((half**2).mean(0))
+        white[::2] += half
+        white[1::2] -= half[: len(white) // 2]
+        return np.asarray(mode.effects + mode.factor.colour(white))
+
+    @cached_property
+    def _points(self) -> Array:
+        return np.hstack([self._main_draws, self._effect_draws])
+
+    @cached_property
+    def _point(self) -> Array:
+        return np.concatenate([self._parameters.point, self._effects])
 
     def _predictions_of(self, rows: Rows, limits: list[Array] | None = None) -> Predictions:
-        structure = self._marginal.structure
+        _, starts, sizes = np.unique(self._owner, return_index=True, return_counts=True)
         return GroupedPredictions(
-            self._problem.family,
+            self._model.family,
             self._parameters,
             rows,
-            starts=structure.starts,
-            sizes=structure.sizes,
+            starts=list(starts),
+            sizes=list(sizes),
             draws=self._points,
         )
 
     def _prior_points(self, count: int, rng: np.random.Generator) -> Array:
+        fixed = super()._prior_points(count, rng)
         log_sds = np.column_stack([density.ppf(rng.random(count)) for density in self._sd_priors])
-        sds = np.exp(log_sds)[:, self._marginal.structure.owner]
-        return np.hstack(
-            [super()._prior_points(count, rng), log_sds, sds * rng.standard_normal(sds.shape)]
-        )
+        sds = np.exp(log_sds)[:, self._owner]
+        return np.hstack([fixed, log_sds, sds * rng.standard_normal(sds.shape)])
 
     def _robust_root(self) -> Array:
         raise InputError("Robust errors assume independent rows, so they exclude group effects.")
@@ -184,18 +191,12 @@ class GroupedFit(RegressionFit):
     @numerical
     def log_evidence(self) -> float | None:
         """Only from the Laplace fit."""
-        if (
-            self.method != "laplace"
-            or self._prior is None
-            or self._laplace is None
-            or self._prior.flat.any()
-        ):
+        prior, laplace = self._model.prior, self._parameters.gaussian
+        if self.method != "laplace" or prior is None or prior.flat.any():
             return None
-        fixed, log_sds = np.split(self._laplace.mean, [self._marginal.width])
-        belief = self._prior.batch(fixed[None], 0)[0][0] + self._prior.log_jacobian()
+        fixed, log_sds = np.split(laplace.mean, [len(prior.centre)])
+        belief = prior.batch(fixed[None], 0)[0][0] + prior.log_jacobian()
         belief += sum(
             density.jet(x)[0] for density, x in zip(self._sd_priors, log_sds, strict=True)
         )
-        return float(
-            self.log_likelihood + belief - self._laplace.log_density(0 * self._laplace.mean)
-        )
+        return float(self.log_likelihood + belief - laplace.log_density(0 * laplace.mean))

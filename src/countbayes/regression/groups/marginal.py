@@ -13,6 +13,7 @@ from countbayes.numerics.threads import map_rows
 from countbayes.regression.groups.elimination import Curvature, Elimination
 from countbayes.regression.groups.structure import Structure
 from countbayes.regression.likelihood import Likelihood
+from countbayes.regression.problem import Problem
 
 _STEP = 1e-4
 
@@ -34,6 +35,12 @@ class Marginal:
         self.likelihood, self.structure = likelihood, structure
         self.width = likelihood.parts[-1].stop
         self._effects = np.zeros(len(structure.owner))  # the last mode starts the next search
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Marginal":
+        observed = problem.observed
+        sizes = [len(levels) for levels in observed.reader.encoders["mean"].groups.values()]
+        return cls(problem.likelihood, Structure.of(list(observed.rows.groups.values()), sizes))
 
     def _rows(self, predictors: list[Array], shift: tuple[int, float] = (0, 0)) -> Array:
         """Each row's value, score, curvature in the mean, and cross curvature with theta."""

@@ -1,0 +1,123 @@
+"""The result of `shrink_adjusted`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from countbayes.errors import InputError
+from countbayes.numerics import Array
+from countbayes.numerics.threads import numerical
+from countbayes.predictive import Components, CountDistribution
+from countbayes.regression.families import FAMILIES
+from countbayes.regression.parameters import Parameters
+from countbayes.regression.prediction import Predictions
+from countbayes.regression.rows import Reader
+from countbayes.shrinkage.fit import ShrinkageFit
+from countbayes.shrinkage.likelihood import total_log_likelihood, update
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AdjustedFit(ShrinkageFit):
+    """`prior`, `posterior`, `flag` and `ranks` concern relative rates, where 1 is as expected."""
+
+    by: str | None
+    recipe: dict[str, Any]
+    _parameters: Parameters
+    _reader: Reader
+    _unit_exposure: Array
+    _within_units: float
+    """The log probability of how each unit's total falls among its rows."""
+
+    @classmethod
+    def of(cls, relative: ShrinkageFit, *fields: Any) -> "AdjustedFit":
+        return cls(*_shrinkage_fields(relative), *fields)
+
+    @property
+    def covariates(self) -> list[str]:
+        """The columns that new rows need, besides any exposure."""
+        return self._reader.covariates
+
+    @numerical
+    def coefficients(self, *, level: float = 0.95) -> pd.DataFrame:
+        return self._parameters.with_tests(self._parameters.table(level))
+
+    @cached_property
+    @numerical
+    def log_likelihood(self) -> float:
+        return (
+            total_log_likelihood(self.prior.as_gammas(), self._informative, False)
+            + self._within_units
+        )
+
+    def heading(self) -> list[str]:
+        first, *rest = super().heading()
+        return [f"{first}, adjusted for covariates", *rest]
+
+    @numerical
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """One row a unit. `estimate`, `sd`, `lower` and `upper` are rates per unit of exposure."""
+        relative = super().summary(level)
+        exposure = self._unit_exposure
+        scale = self.exposure / exposure
+        return self._frame(
+            count=self.counts,
+            exposure=exposure,
+            expected=self.exposure,
+            raw_rate=self.counts / exposure,
+            **{
+                name: relative[name].to_numpy() * scale
+                for name in ("estimate", "sd", "lower", "upper")
+            },
+            relative_rate=relative["estimate"].to_numpy(),
+            relative_lower=relative["lower"].to_numpy(),
+            relative_upper=relative["upper"].to_numpy(),
+        )
+
+    @property
+    def relative(self) -> ShrinkageFit:
+        """The plain shrinkage of each unit's count against its expected count."""
+        return ShrinkageFit(*_shrinkage_fields(self))
+
+    @numerical
+    def predict(self, new: Any = None, *, exposure: Any = None) -> CountDistribution:  # type: ignore[override]
+        """The next count of each row of `new`; without it, of each unit over the same exposure.
+
+        A row takes its unit's posterior if its `by` label is known, and the prior otherwise.
+        """
+        if new is None:
+            if exposure is not None:
+                raise InputError("An exposure needs its rows: pass the data as well.")
+            return self.posterior.counts_at(self.exposure)
+        rows = self._reader.read(new, exposure)
+        expected = Predictions(FAMILIES["poisson"], self._parameters, rows).expected(0.95)
+        means, variances = (
+            expected["estimate"].to_numpy(),
+            np.nan_to_num((expected["sd"] / expected["estimate"]).to_numpy() ** 2),
+        )
+        # One more unit, with no history, stands for all the new ones.
+        units = np.full(len(means), len(self.counts))
+        if self.by is not None:
+            units[rows.complete] = np.minimum(rows.groups[self.by], len(self.counts))
+        counts, history, prior = (
+            np.r_[self.counts, 0],
+            np.r_[self.exposure, 0],
+            self.prior.as_gammas(),
+        )
+
+        def components(positions: Array) -> Components:
+            weights, rates, shapes = update(
+                prior, counts[units[positions]], history[units[positions]]
+            )
+            # The coefficients' uncertainty counts as far as the unit's own history leaves it.
+            unexplained = 1 / (1 + history[units[positions]] * prior.std() ** 2)
+            spread = 1 / shapes + variances[positions] * unexplained**2 * (1 + 1 / shapes)
+            return Components((rates * means[positions]).T, 1 / spread.T, weights.T)
+
+        return CountDistribution(components, len(means), len(prior.weights), shared=False)
+
+
+def _shrinkage_fields(fit: ShrinkageFit) -> list[Any]:
+    return [getattr(fit, name) for name in ShrinkageFit.__dataclass_fields__]

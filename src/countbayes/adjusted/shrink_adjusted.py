@@ -1,0 +1,150 @@
+"""`shrink_adjusted`: fit the coefficients and the prior on relative rates together."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from countbayes.adjusted.fit import AdjustedFit
+from countbayes.adjusted.units import Units
+from countbayes.errors import InputError, warn
+from countbayes.inference.gaussian import Gaussian
+from countbayes.inference.newton import maximise
+from countbayes.numerics import Array
+from countbayes.numerics.threads import numerical
+from countbayes.regression import maximum_likelihood
+from countbayes.regression.families import FAMILIES
+from countbayes.regression.model import recipe
+from countbayes.regression.parameters import Parameters
+from countbayes.regression.problem import Problem, standardised
+from countbayes.regression.rows import observe_table
+from countbayes.shrinkage import priors
+from countbayes.shrinkage.gammas import Gammas
+from countbayes.shrinkage.mixture import GammaMixture
+from countbayes.shrinkage.priors import base
+from countbayes.shrinkage.rows import Rows, collapse
+from countbayes.shrinkage.shrink import assemble
+
+_MAX_ROUNDS = 200
+# The default prior is chosen by held-out likelihood, so its rounds need not climb or settle.
+_AUTO_ROUNDS = 2
+
+
+class _State(NamedTuple):
+    point: Array
+    prior: Gammas
+    converged: bool
+
+
+@numerical
+def shrink_adjusted(
+    formula: str,
+    data: Any,
+    *,
+    exposure: Any = None,
+    by: str | None = None,
+    prior: str | priors.RatePrior | GammaMixture = "auto",
+) -> AdjustedFit:
+    """Fit count ~ Poisson(exposure · exp(x'β) · u), with one relative rate u ~ g for each unit.
+
+    Each row is a unit, unless the column `by` pools them. A learned g is scaled to mean 1.
+    """
+    family = priors.resolve(prior)
+    observed = observe_table(data, {"mean": formula}, exposure, None, by)
+    problem = Problem(FAMILIES["poisson"], observed, standardised(observed))
+    constant, rows = problem.predictors["mean"].constant, observed.rows
+    if len(rows.groups) != (by is not None):
+        raise InputError("Name the units with by=, and leave (1 | group) out of the formula.")
+    if not constant.any():
+        raise InputError("The relative rates have mean 1, so the formula needs an intercept.")
+    pilot = maximum_likelihood.estimate(problem, problem.start())
+    for note in Parameters.from_estimate(problem, pilot, None, 0).notes:
+        cause = note.split(". A prior")[0].rstrip(".").replace("Dropped as", "Columns are")
+        raise InputError(f"{cause}. Remove those terms, or pool levels that have no events.")
+    if by is None:
+        labels, codes = rows.labels, np.flatnonzero(rows.complete)
+        kept = rows.complete if rows.idle is None else rows.complete | rows.idle
+        labels, codes = labels[kept], (np.cumsum(kept) - 1)[codes]
+    else:
+        labels, codes = observed.reader.encoders["mean"].groups[by], rows.groups[by]
+    units = Units(problem.likelihood, codes, len(labels))
+    state = _State(pilot.gaussian.mean, Gammas(*np.ones((3, 1))), True)
+    if not isinstance(prior, GammaMixture) and family.name != "gamma":
+        state = _alternate(units, constant, priors.Gamma(), state)
+    if isinstance(prior, GammaMixture):
+        state = _climb(units, state.point, prior.as_gammas())
+    else:
+        state = _alternate(units, constant, family, state)
+    gaussian = _uncertainty(units, constant, state, learned=not isinstance(prior, GammaMixture))
+    found = _widened(units, state.prior, gaussian) if family.name == "auto" else state.prior
+    estimate = base.Estimate.of(found, state.converged)
+    totals = Rows(units.counts, units.total(units.means(state.point)), np.ones(units.size))
+    relative = assemble(totals, labels, family, lambda _: estimate)
+    if not state.converged:
+        warn(f"The coefficients and the {family.name} prior did not settle. Try another prior.")
+    parameters = Parameters.from_posterior(problem, gaussian, None, None, 0)
+    given = recipe({"formula": formula, "exposure": exposure, "by": by, "prior": family.name})
+    unit_exposure = units.total(np.exp(rows.offsets["mean"]))
+    return AdjustedFit.of(
+        relative, by, given, parameters, observed.reader, unit_exposure, units.within(state.point)
+    )
+
+
+def _climb(units: Units, point: Array, prior: Gammas) -> _State:
+    found = maximise(lambda at: units.derivatives(at, prior), point, max_step=1.0, tolerance=1e-9)
+    return _State(found.point + found.step * found.converged, prior, bool(found.converged))
+
+
+def _alternate(units: Units, constant: Array, family: priors.RatePrior, state: _State) -> _State:
+    """Coordinate ascent. Both steps can move the overall level, so they hardly interact."""
+    best, best_value = state, -np.inf
+    for rounds in range(1, _MAX_ROUNDS):
+        totals = Rows(units.counts, units.total(units.means(state.point)), np.ones(units.size))
+        estimate = family.estimate(base.Problem(collapse(totals)[0].informative()))
+        prior = estimate.prior.as_gammas()
+        level = float(prior.mean())
+        prior, point = (
+            prior._replace(means=prior.means / level),
+            state.point + np.log(level) * constant,
+        )
+        if family.name == "auto" and rounds == _AUTO_ROUNDS:
+            return _State(point, prior, estimate.converged and state.converged)
+        value = float(units.derivatives(point, prior)[0])
+        gain = value - best_value
+        if gain > 0:
+            best, best_value = _State(point, prior, estimate.converged and state.converged), value
+        # A grid follows the data, so a round can lose as much as the grid's own coarseness.
+        if gain < (1e-4 if estimate.log else 1e-9) + 1e-13 * abs(value):
+            return best
+        state = _climb(units, point, prior)
+    return best._replace(converged=False)
+
+
+def _uncertainty(units: Units, constant: Array, state: _State, *, learned: bool) -> Gaussian:
+    """The inverse curvature, with the level no better known than a mean of the units can be.
+
+    At a fixed, peaked g the level would look precise, but g's own mean is estimated.
+    """
+    prior, design = state.prior, units.likelihood.designs[0]
+    means = units.means(state.point)
+    expected = units.total(means)
+    curvature = units.derivatives(state.point, prior)[2]
+    try:
+        root = Gaussian.from_curvature(state.point, curvature).root
+    except np.linalg.LinAlgError:
+        raise InputError(
+            f"This prior leaves the {design.width} coefficients undetermined. Use the default."
+        ) from None
+    information = np.sum(expected / (1 + expected * prior.std() ** 2))
+    extra = max(0, 1 / information - 1 / (constant @ curvature @ constant)) if learned else 0
+    return Gaussian(state.point, np.column_stack([root, np.sqrt(extra) * constant]))
+
+
+def _widened(units: Units, prior: Gammas, gaussian: Gaussian) -> Gammas:
+    """g blurred by the average variance that the slopes give a unit's log expected count."""
+    design, means = units.likelihood.designs[0], units.means(gaussian.mean)
+    expected = units.total(means)
+    shares = means / expected[units.codes] / np.count_nonzero(expected)
+    centre = design.transpose_times(shares)
+    spread = design.gram(shares) - np.outer(centre, centre)
+    variance = max(float(np.sum(gaussian.root * (spread @ gaussian.root))), 0)
+    return prior._replace(shapes=1 / (1 / prior.shapes + variance * (1 + 1 / prior.shapes)))

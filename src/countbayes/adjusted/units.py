@@ -1,0 +1,71 @@
+"""The likelihood of the coefficients, with each unit's relative rate integrated out.
+
+A unit's rows matter to its rate only through their total count Y and total expected count M, so
+the log-likelihood is Σ y η + Σ log E[uʸ exp(−u M)], up to a constant.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.special import gammaln, xlogy
+
+from countbayes.inference.newton import Derivatives
+from countbayes.numerics import Array
+from countbayes.regression.likelihood import Likelihood
+from countbayes.shrinkage.gammas import Gammas
+from countbayes.shrinkage.likelihood import log_marginal, map_posteriors
+
+
+@dataclass(frozen=True)
+class Units:
+    likelihood: Likelihood
+    codes: Array
+    size: int
+
+    @cached_property
+    def counts(self) -> Array:
+        return self.total(self.likelihood.counts)
+
+    @cached_property
+    def _members(self) -> Any:
+        return sparse.csr_array(
+            (np.ones(len(self.codes)), (self.codes, np.arange(len(self.codes)))),
+            (self.size, len(self.codes)),
+        )
+
+    def total(self, values: Array) -> Array:
+        return np.bincount(self.codes, values, self.size)
+
+    def means(self, point: Array) -> Array:
+        return np.asarray(np.exp(self.likelihood.predictors(point)[0]))
+
+    def within(self, point: Array) -> float:
+        """The multinomial log probability of the rows' counts, given their units' totals."""
+        counts, means = self.likelihood.counts, self.means(point)
+        rows = xlogy(counts, means / self.total(means)[self.codes]) - gammaln(counts + 1)
+        return float(gammaln(self.counts + 1).sum() + rows.sum())
+
+    def derivatives(self, point: Array, prior: Gammas) -> Derivatives:
+        design, counts = self.likelihood.designs[0], self.likelihood.counts
+        linear = self.likelihood.predictors(point)[0]
+        means = np.exp(linear)
+        expected = self.total(means)
+        value = log_marginal(prior, self.counts, expected).sum() + counts @ linear
+        value -= self.counts @ np.log(np.where(self.counts > 0, expected, 1))
+        rate, sd = map_posteriors(
+            lambda u: np.column_stack([u.mean(), u.std()]), prior, self.counts, expected
+        ).T
+        fitted = means * rate[self.codes]
+        if self.size >= len(means) == np.count_nonzero(expected):  # one row a unit
+            curvature = design.gram(fitted - (means * sd[self.codes]) ** 2)
+        else:
+            members = self._members
+            weighted = sparse.csr_array(
+                (means[members.indices], members.indices, members.indptr), members.shape
+            )
+            pooled = design.left_product(weighted) * sd[:, None]
+            curvature = design.gram(fitted) - pooled.T @ pooled
+        return value, design.transpose_times(counts - fitted), curvature

@@ -1,0 +1,223 @@
+"""A regression as plain data, and back. The keys are the file format: see docs/saving.md."""
+
+from typing import Any
+
+import numpy as np
+
+from countbayes.inference.chains import Chains
+from countbayes.inference.gaussian import Gaussian
+from countbayes.regression.densities import Bell, Density, LogOfPositive, TowardPoisson
+from countbayes.regression.design import Design
+from countbayes.regression.families import FAMILIES
+from countbayes.regression.fit import RegressionFit
+from countbayes.regression.groups.fit import GroupedFit
+from countbayes.regression.joint_prior import JointPrior
+from countbayes.regression.model import Model
+from countbayes.regression.parameters import Parameters
+from countbayes.regression.problem import Problem
+from countbayes.regression.rows import Observed, Reader, Rows
+from countbayes.regression.standardise import Predictor
+from countbayes.tables.encoding import Encoder
+from countbayes.tables.formula import Factor, Formula
+
+Saved = dict[str, Any]
+_MEASURES = ("log_likelihood", "deviance", "log_evidence")
+
+
+def pick(source: Any, *names: str) -> Saved:
+    return {name: getattr(source, name) for name in names}
+
+
+def dump_fit(fit: RegressionFit, rows: bool) -> Saved:
+    model = fit._model
+    saved = pick(fit, "method", "converged", *_MEASURES) | pick(
+        model, "rows", "mean_width", "reason", "recipe"
+    )
+    saved |= {
+        "family": fit.family,
+        "reader": dump_reader(model.reader),
+        "parameters": dump_parameters(fit._parameters),
+        "prior": None if model.prior is None else _dump_prior(model.prior),
+        "profiles": fit._profiles,
+        "training": _dump_training(fit._problem, fit._limits) if rows else None,
+    }
+    if isinstance(fit, GroupedFit):
+        saved["groups"] = {
+            "owner": fit._owner,
+            "estimate": fit._effects,
+            "draws": fit._effect_draws,
+            "sd_priors": [_dump_density(density) for density in fit._sd_priors],
+        }
+    return saved
+
+
+def load_fit(saved: Saved) -> RegressionFit:
+    reader, parameters = load_reader(saved["reader"]), load_parameters(saved["parameters"])
+    prior = None if saved["prior"] is None else _load_prior(saved["prior"])
+    model = Model(
+        FAMILIES[saved["family"]],
+        reader,
+        prior,
+        saved["rows"],
+        saved["mean_width"],
+        saved["reason"],
+        saved["recipe"],
+    )
+    training = saved["training"]
+    problem = None if training is None else _load_training(training, model)
+    fields = (
+        saved["method"],
+        saved["converged"],
+        model,
+        parameters,
+        problem,
+        training["limits"] if training else [],
+    )
+    known = {name: saved[name] for name in _MEASURES} | {"_profiles": saved["profiles"]}
+    if (groups := saved.get("groups")) is None:
+        fit = RegressionFit(*fields)
+    else:
+        sd_priors: Any = [_load_density(density) for density in groups["sd_priors"]]
+        fit = GroupedFit(*fields, groups["owner"], sd_priors)
+        known |= {"_effects": groups["estimate"], "_effect_draws": groups["draws"]}
+    vars(fit).update(known)  # these are cached properties, which the file already answers
+    return fit
+
+
+def dump_reader(reader: Reader) -> Saved:
+    def factors(term: Any) -> list[list[str]]:
+        return [[factor.name, factor.code] for factor in term]
+
+    encoders = {
+        kind: pick(encoder, "levels", "transforms", "groups")
+        | {
+            "terms": [factors(term) for term in encoder.formula.terms],
+            "offsets": factors(encoder.formula.offsets),
+            "group_columns": encoder.formula.groups,
+            "numeric": sorted(encoder.numeric),
+        }
+        for kind, encoder in reader.encoders.items()
+    }
+    return pick(reader, "exposure", "matrix_columns", "offset") | {"predictors": encoders}
+
+
+def load_reader(saved: Saved) -> Reader:
+    def factors(term: Any) -> tuple[Factor, ...]:
+        return tuple(Factor(*factor) for factor in term)
+
+    encoders = {}
+    for kind, part in saved["predictors"].items():
+        groups = tuple(map(tuple, part["group_columns"]))
+        formula = Formula(
+            None, tuple(map(factors, part["terms"])), factors(part["offsets"]), groups
+        )
+        encoders[kind] = Encoder(
+            formula, part["levels"], set(part["numeric"]), part["transforms"], part["groups"]
+        )
+    return Reader(encoders, saved["exposure"], saved["matrix_columns"], saved["offset"])
+
+
+def dump_parameters(parameters: Parameters) -> Saved:
+    chains = parameters.chains
+    return pick(
+        parameters,
+        "names",
+        "order",
+        "is_logged",
+        "draws",
+        "directions",
+        "extremes",
+        "notes",
+        "dropped",
+    ) | {
+        "mode": parameters.gaussian.mean,
+        "covariance_root": parameters.gaussian.root,
+        "chains": chains and pick(chains, "acceptance_rate", "divergences", "fixed_length"),
+    }
+
+
+def load_parameters(saved: Saved) -> Parameters:
+    draws = saved["draws"]
+    parameters = Parameters(
+        saved["names"],
+        saved["order"],
+        saved["is_logged"],
+        Gaussian(saved["mode"], saved["covariance_root"]),
+        saved["chains"] and Chains(draws, **saved["chains"]),
+        draw_count=draws.shape[1],
+        seed=0,
+        directions=saved["directions"],
+        extremes=saved["extremes"],
+        notes=tuple(saved["notes"]),
+        dropped=saved["dropped"],
+    )
+    vars(parameters)["draws"] = draws  # NumPy's random streams may change between releases
+    return parameters
+
+
+def _dump_density(density: Density | None) -> list[Any]:
+    match density:
+        case Bell(df):
+            return ["student_t", df]
+        case LogOfPositive(bell, centre, scale):
+            return ["log_positive_student_t", bell.df, centre, scale]
+    return ["flat" if density is None else "toward_poisson"]
+
+
+def _load_density(saved: list[Any]) -> Density | None:
+    match saved:
+        case ["student_t", df]:
+            return Bell(df)
+        case ["log_positive_student_t", df, centre, scale]:
+            return LogOfPositive(Bell(df), centre, scale)
+    return {"flat": None, "toward_poisson": TowardPoisson()}[saved[0]]
+
+
+def _dump_prior(prior: JointPrior) -> Saved:
+    densities = [_dump_density(density) for density in prior.densities]
+    return pick(prior, "matrix", "centre", "descriptions") | {"densities": densities}
+
+
+def _load_prior(saved: Saved) -> JointPrior:
+    densities = [_load_density(density) for density in saved["densities"]]
+    return JointPrior(saved["matrix"], saved["centre"], densities, saved["descriptions"])
+
+
+def _dump_training(problem: Problem, limits: list[Any]) -> Saved:
+    predictors = {
+        kind: pick(part, "names", "to_user", "from_user", "constant", "centres", "units")
+        | pick(part.design, "dense", "cells", "coding")
+        for kind, part in problem.predictors.items()
+    }
+    rows = pick(problem.observed.rows, "labels", "complete", "offsets", "groups", "idle")
+    return (
+        pick(problem.observed, "counts", "weights", "response")
+        | rows
+        | {"predictors": predictors, "limits": limits}
+    )
+
+
+def _load_training(saved: Saved, model: Model) -> Problem:
+    predictors = {
+        kind: Predictor(
+            part["names"],
+            Design(np.asarray(part["dense"]), part["cells"], part["coding"]),
+            *(part[name] for name in ("to_user", "from_user", "constant", "centres", "units")),
+        )
+        for kind, part in saved["predictors"].items()
+    }
+    designs = {kind: part.design for kind, part in predictors.items()}
+    names = {kind: part.names for kind, part in predictors.items()}
+    rows = Rows(
+        saved["labels"],
+        saved["complete"],
+        designs,
+        saved["offsets"],
+        names,
+        saved["groups"],
+        saved["idle"],
+    )
+    observed = Observed(
+        model.reader, rows, saved["counts"], saved["weights"], saved["response"], None
+    )
+    return Problem(model.family, observed, predictors)

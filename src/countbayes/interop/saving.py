@@ -1,0 +1,84 @@
+"""`save` and `load`, for every kind of fit."""
+
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from countbayes.adjusted.fit import AdjustedFit
+from countbayes.errors import InputError
+from countbayes.inference.chains import Chains
+from countbayes.inference.custom import LaplaceFit, MetropolisFit
+from countbayes.inference.mix_sqp import Iteration, MixtureFit
+from countbayes.interop import archive, saved_regression, saved_shrinkage
+from countbayes.interop.saved_regression import Saved, pick
+from countbayes.numerics.threads import numerical
+from countbayes.regression.fit import RegressionFit
+from countbayes.shrinkage.columns import ColumnFits
+from countbayes.shrinkage.fit import ShrinkageFit
+from countbayes.shrinkage.mixture import GammaMixture
+
+_PROPORTIONS = ("proportions", "log_likelihood", "optimality_gap", "converged")
+# A subclass comes before its base.
+_KINDS: dict[str, tuple[type, Callable[..., Saved], Callable[[Saved], Any]]] = {
+    "regression": (RegressionFit, saved_regression.dump_fit, saved_regression.load_fit),
+    "adjusted": (AdjustedFit, saved_shrinkage.dump_adjusted, saved_shrinkage.load_adjusted),
+    "shrinkage": (ShrinkageFit, saved_shrinkage.dump_fit, saved_shrinkage.load_fit),
+    "columns": (ColumnFits, saved_shrinkage.dump_columns, saved_shrinkage.load_columns),
+    "gamma_mixture": (GammaMixture, saved_shrinkage.dump_mixture, saved_shrinkage.load_mixture),
+    "laplace": (
+        LaplaceFit,
+        lambda fit: pick(fit, "mode", "covariance", "converged"),
+        lambda saved: LaplaceFit(**saved),
+    ),
+    "metropolis": (
+        MetropolisFit,
+        lambda fit: pick(fit.chains, "draws", "acceptance_rate", "divergences", "fixed_length"),
+        lambda saved: MetropolisFit(Chains(**saved)),
+    ),
+    "proportions": (
+        MixtureFit,
+        lambda fit: pick(fit, *_PROPORTIONS) | {"iterations": fit._log},
+        lambda saved: MixtureFit(
+            **{name: saved[name] for name in _PROPORTIONS},
+            _log=tuple(Iteration(*entry) for entry in saved["iterations"]),
+        ),
+    ),
+}
+
+
+@numerical
+def save(fit: Any, path: str | Path, *, rows: bool = False) -> None:
+    """Write `fit` whole or not at all. A regression keeps its training rows only if `rows`."""
+    for kind, (cls, dump, _) in _KINDS.items():
+        if isinstance(fit, cls):
+            content = dump(fit, rows) if kind == "regression" else dump(fit)
+            return archive.write({"kind": kind, "fit": content}, Path(path).expanduser())
+    raise InputError(f"save takes a fit and then a path; it cannot save a {type(fit).__name__}.")
+
+
+@numerical
+def load(path: str | Path) -> Any:
+    """Open a fit that `save` wrote, in this or any earlier release. No code in the file runs."""
+    try:
+        document = archive.read(Path(path).expanduser())
+        return _KINDS[document["kind"]][2](document["fit"])
+    except InputError:
+        raise
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise InputError(f"Cannot read {str(path)!r}: {error.strerror}.") from None
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        OSError,
+        EOFError,
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        RuntimeError,
+    ) as error:
+        raise InputError(
+            f"{str(path)!r} is damaged or is no countbayes model ({error}). Save the fit again."
+        ) from None
