@@ -134,6 +134,13 @@ def test_errors_name_the_row_of_the_file(command):
     assert "'n' has -4 in row 6" in run(*command, status=2).stderr
 
 
+def test_a_word_among_numbered_levels_is_announced():
+    UNITS.assign(zone=[1, 1, 2, 2, 2, "?"]).to_csv("units.csv", index=False)
+    result = run("regress", "units.csv", "n ~ C(zone)", "--family", "poisson", "--method", "mle")
+    assert "'?' in row 7" in result.stderr
+    assert "C(zone)[T.?]" in result.stdout
+
+
 def test_an_unconverged_fit_is_printed_with_status_3():
     result = run(*REGRESS, "--method", "metropolis", "--draws", "40", "--seed", "1", status=3)
     assert "NOT CONVERGED" in result.stdout
@@ -153,7 +160,7 @@ def test_ctrl_c_while_writing_leaves_the_earlier_file(monkeypatch, tmp_path):
 
 def test_a_formula_tells_how_to_read_its_columns():
     kinds, others = formula_columns("y ~ . + C(zip) + log(`a-b`) - note", response=True)
-    assert kinds == {"y": "number", "zip": "category", "a-b": "any", "note": "category"}
+    assert kinds == {"y": "number", "zip": "category", "a-b": "any", "note": "text"}
     assert others
 
 
@@ -168,4 +175,4 @@ def test_help_loads_no_heavy_library():
         command, cwd=Path(cb.__file__).parents[1], capture_output=True, text=True, check=True
     )
     assert "regress" in result.stdout
-    assert not any(name in result.stderr for name in ("numpy", "pandas", "rich.console"))
+    assert not any(name in result.stderr for name in ("numpy", "pandas", "formulaic"))

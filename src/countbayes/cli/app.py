@@ -182,7 +182,7 @@ def shrink(
 
 
 @app.command()
-def demo(seed: Annotated[int, _option("N", "Another seed gives other data.")] = 1) -> None:
+def demo(seed: Annotated[int, _option("N", "Another seed gives other data.")] = 0) -> None:
     """Run both jobs on simulated data, beside the truth."""
     with guarded():
         from countbayes.cli.demo import run

@@ -26,7 +26,8 @@ def formula_columns(text: str, *, response: bool) -> tuple[dict[str, Kind], bool
     # With "+" for "-", the columns that the formula removes are named too.
     added = re.sub(r"(`[^`]*`)|-", lambda found: found[1] or "+", text)
     named = parse(added, _Unread([_REST]), response=response).covariates
-    kinds: dict[str, Kind] = dict.fromkeys(named, "category")
+    kinds: dict[str, Kind] = dict.fromkeys(named, "text")
+    kinds.update(dict.fromkeys(used.covariates, "category"))
     for factor in (*chain.from_iterable(used.terms), *used.offsets):
         if not factor.code.startswith(("C(", "factor(")):
             kinds.update(dict.fromkeys(variables(factor.code), "any"))

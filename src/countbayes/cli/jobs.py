@@ -98,7 +98,9 @@ def regress(
     kinds, others = formula_columns(formula, response=True)
     for part in filter(options.get, ["zeros", "dispersion"]):
         named, rest = formula_columns(options[part], response=False)
-        kinds, others = named | kinds, others or rest
+        # A column that one formula removes and another uses is read as used.
+        kinds |= {name: named[name] for name in named if kinds.get(name, "text") == "text"}
+        others = others or rest
     kinds |= _numbers(options.get("exposure"), options.get("weights"))
     data = source.read(kinds, others=others)
     with working("Fitting"):

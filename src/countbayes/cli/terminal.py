@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from unicodedata import normalize
 
 import typer
 
@@ -16,8 +17,8 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, which a terminal would obey."""
-    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+    """Spell out control characters, which a terminal would obey, and join accents to letters."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], normalize("NFC", text))
 
 
 def tell(message: str) -> None:

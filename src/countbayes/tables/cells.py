@@ -7,10 +7,11 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from countbayes.errors import warn
 from countbayes.tables.columns import refuse_rows
 
-# number: must be one. text: as typed. category: numbers if all are, else text.
-# any: like category, except that a few words among numbers are an error.
+# number: must be one. text: as typed. category and any: numbers if all are, else text;
+# a few words among numbers are a warning in the first and an error in the second.
 Kind = Literal["number", "text", "category", "any"]
 
 MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "NULL", "null", "<NA>"]
@@ -84,13 +85,18 @@ def settle(text: pd.Series, numbers: pd.Series, kind: Kind) -> pd.Series:
     if not odd.any():
         return whole_if_possible(numbers)
     # One dirty cell must not turn numbers into a factor.
-    if kind == "any" and (words.any() or 10 * codes.sum() < filled.sum()):
+    few = 2 * odd.sum() < filled.sum() and (words.any() or 10 * codes.sum() < filled.sum())
+    if few and kind == "category" and words.any():
+        row = text.index[words][0]
+        warn(
+            f"Column {name!r} holds numbers, but {text[row]!r} in row {row}. It is one more level."
+        )
+    elif few and kind == "any":
         cure = (
             "The rest of the column holds plain numbers: correct that cell or, if these are "
             f"labels, write C({name}) in the formula (for read_table, name it in text=)."
         )
-        if 2 * odd.sum() < filled.sum():
-            refuse_rows(odd, text, name, text.index, cure)
+        refuse_rows(odd, text, name, text.index, cure)
     return text
 
 

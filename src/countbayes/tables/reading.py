@@ -121,7 +121,7 @@ def _positions(
     """Where each column is, in the file's order, under the spelling that was asked for."""
     named = [name for name in header if name]
     if not set(named) & set(kinds) and all(map(cells.looks_numeric, named)):
-        raise InputError("The table starts with numbers. Add a first row that names the columns.")
+        raise InputError("No row names the columns. Add one on top, separated like the numbers.")
     chosen = {}
     for name in kinds:
         found = [i for i, cell in enumerate(header) if cell == name]
