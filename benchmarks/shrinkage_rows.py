@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 import scipy.io
+from scipy import stats
 
 import countbayes as cb
 from benchmarks import problems
@@ -20,6 +21,15 @@ def _require_optimum(ours, theirs, rows: int) -> None:
     gap = (np.asarray(ours) - theirs) / rows
     complaint = f"The log-likelihood a row is {gap.min():.2g} to {gap.max():.2g} above mixsqp's"
     require((gap > -2e-8) & (gap < 1e-4), complaint)
+
+
+def _prove_optimum(counts, exposure, prior, claimed: float) -> None:
+    """Recompute an exponential mixture's log-likelihood, and check that no component gains."""
+    success = prior.rates / (prior.rates + exposure[:, None])
+    likelihoods = np.exp(stats.geom.logpmf(counts[:, None] + 1, success))
+    marginal = likelihoods @ prior.weights
+    require(abs(np.log(marginal).sum() - claimed) < 1e-4, "The log-likelihood is misreported")
+    require((likelihoods / marginal[:, None]).mean(0) < 1 + 1e-6, "The weights are not optimal")
 
 
 def _exponential_mixture(work: str, counts, exposure, target: int, peers: bool) -> Line:
@@ -84,17 +94,22 @@ def every_gene(peers: bool) -> Iterator[Line]:
 
     def fit(prior):
         found = cb.shrink_columns(matrix, exposure=exposure, prior=prior)
-        return found.summary()["log_likelihood"].to_numpy()[genes]
+        return found, found.summary()["log_likelihood"].to_numpy()[genes]
 
-    seconds, ours = warm_median(lambda: fit(cb.rate_priors.ExponentialMixture(ratio=2.0)))
+    seconds, (fits, ours) = warm_median(lambda: fit(cb.rate_priors.ExponentialMixture(ratio=2.0)))
+    for gene, counts, claimed in zip(genes, sampled.T, ours, strict=True):
+        _prove_optimum(counts, exposure, fits[int(gene)].prior, claimed)
     if peers:
         theirs = r.mixsqp(sampled, exposure, 2.0)
-        _require_optimum(ours, theirs["log_likelihood"], len(exposure))
+        # mixsqp stops at a wrong vertex on about a tenth of the genes. It must agree on the
+        # typical gene and never win, and every one of our optima is proved directly.
+        gap = (ours - theirs["log_likelihood"]) / len(exposure)
+        require(gap.min() > -2e-8 and np.median(gap) < 2e-8, "The optima differ from mixsqp's")
         name = f"R mixsqp, scaled from {SAMPLED_GENES} genes,"
         others[name] = theirs["seconds"].item() * matrix.shape[1] / SAMPLED_GENES
     yield race("Every PBMC gene's prior, exponential mixture, ratio 2", seconds, others, 50)
 
-    seconds, ours = warm_median(lambda: fit("gamma"))
+    seconds, (_, ours) = warm_median(lambda: fit("gamma"))
     for j in np.flatnonzero(sampled.any(0))[:20]:
         alone = cb.shrink(sampled[:, j], exposure=exposure, prior="gamma").log_likelihood
         require(abs(ours[j] - alone) < 1e-4, f"Gene {genes[j]} differs from its fit alone")

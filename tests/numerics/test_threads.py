@@ -93,6 +93,15 @@ def test_numerical_silences_numpy_and_restores_blas():
         assert blas_threads() == before
 
 
+def test_blas_is_limited_and_restored_from_whichever_thread_calls():
+    limited, before = threads.numerical(blas_threads), blas_threads()
+    limited()
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(limited).result() <= {1}
+        assert limited() <= {1}
+    assert blas_threads() == before
+
+
 @settings(derandomize=True)
 @given(st.integers(0, 500), st.integers(1, 600))
 def test_slices_cover_each_row_once(length, size):

@@ -68,7 +68,7 @@ def _digamma_remainder(x: Array) -> Array:
     """ψ(x) − log x."""
     u = 1 / (x * x)
     series = -0.5 / x - (1 / 12 - (1 / 120 - (1 / 252 - (1 / 240 - u / 132) * u) * u) * u) * u
-    return np.where(x < _ASYMPTOTIC, special.digamma(x) - np.log(x), series)
+    return np.asarray(np.where(x < _ASYMPTOTIC, special.digamma(x) - np.log(x), series))
 
 
 def _trigamma_remainder(x: Array) -> Array:
