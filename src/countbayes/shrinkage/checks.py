@@ -1,5 +1,7 @@
 """Does the fitted prior reproduce the observed counts?"""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -32,7 +34,7 @@ def goodness_of_fit(prior: Gammas, rows: Rows, truncated: bool) -> pd.DataFrame:
     def pit_below(level: float) -> float:
         return float(weights @ np.clip((level - below) / mass, 0, 1))
 
-    def compare(observed: float, expected: float, variance: float) -> list[float]:
+    def compare(observed: Any, expected: Any, variance: Any) -> list[float]:
         z = max(abs(observed - expected) - 0.5, 0) / np.sqrt(variance + 1e-300)
         return [observed, expected, 2 * special.ndtr(-z)]
 

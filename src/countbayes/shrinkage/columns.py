@@ -120,17 +120,17 @@ def _tasks(
         tasks.append(lambda: dict.fromkeys(empty, alone(empty[0])))
     if not isinstance(family, Gamma | ExponentialMixture):
         return tasks + [partial(one_by_one, column) for column in filled[:, None]]
-    solve = lockstep.fit_gammas if isinstance(family, Gamma) else None
     order = np.argsort(-exposure)[: np.count_nonzero(exposure)]
     descending, zeros = exposure[order], lockstep.Zeros.of(exposure[order])
     ordered = counts.tocsr()[order].tocsc()
-    if isinstance(family, ExponentialMixture):
-        solve = partial(lockstep.fit_exponentials, family)
 
     def together(columns: Array) -> dict[int, ColumnFit]:
-        assert solve is not None
+        rows, at_zero = lockstep.padded(ordered[:, columns], descending, zeros)
         try:
-            fits = solve(*lockstep.padded(ordered[:, columns], descending, zeros))
+            if isinstance(family, ExponentialMixture):
+                fits = lockstep.fit_exponentials(family, rows, at_zero)
+            else:
+                fits = lockstep.fit_gammas(rows)
         except (InputError, np.linalg.LinAlgError):
             return one_by_one(columns)
         pairs = zip(columns, fits, strict=True)
@@ -167,10 +167,11 @@ def _checked_matrix(matrix: Any) -> tuple[Any, pd.Index, pd.Index | None]:
     labels = matrix.index if isinstance(matrix, pd.DataFrame) else None
     if isinstance(matrix, dict):
         return _checked_matrix(pd.DataFrame(matrix))
-    if labels is not None and matrix.size and hasattr(matrix, "sparse"):
-        if all(dtype.fill_value == 0 for dtype in matrix.dtypes):
-            matrix = matrix.sparse.to_coo()
-    if not sparse.issparse(matrix):
+    stored_sparsely = labels is not None and matrix.size and hasattr(matrix, "sparse")
+    if stored_sparsely and all(dtype.fill_value == 0 for dtype in matrix.dtypes):
+        matrix = matrix.sparse.to_coo()
+    is_sparse = bool(sparse.issparse(matrix))
+    if not is_sparse:
         try:
             matrix = (
                 np.ma.filled(matrix * 1.0, np.nan) if np.ma.isMA(matrix) else np.asarray(matrix)
@@ -184,11 +185,11 @@ def _checked_matrix(matrix: Any) -> tuple[Any, pd.Index, pd.Index | None]:
         )
     names = pd.RangeIndex(matrix.shape[1]) if names is None else pd.Index(names)
     if matrix.dtype.kind not in "biuf" or matrix.dtype == np.float16:
-        if sparse.issparse(matrix):
+        if is_sparse:
             raise InputError(f"'matrix' holds {matrix.dtype}. Convert it to plain numbers.")
         pairs = zip(matrix.T, names, strict=True)
         matrix = np.column_stack([checked.numeric_column(c, str(n), labels) for c, n in pairs])
-    if sparse.issparse(matrix):
+    if is_sparse:
         matrix = matrix.astype(float)  # before duplicates are summed, which could wrap integers
     counts = sparse.csc_array(matrix, dtype=float)
     counts.sum_duplicates()

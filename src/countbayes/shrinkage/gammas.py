@@ -57,6 +57,8 @@ class Gammas(NamedTuple):
         """The smallest rate whose cdf reaches `level`."""
         is_atom = np.isinf(self.shapes[:, 0])
         rows = self.weights.shape[1]
+        if level == 1:
+            return np.asarray(np.where(is_atom[:, None], self.means, np.inf).max(0))
         if not is_atom.any():
             return _smooth_quantile(self, np.full(rows, level), np.full(rows, 1 - level))
         smooth, atoms = self.take(~is_atom), self.take(is_atom)

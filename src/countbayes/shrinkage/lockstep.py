@@ -83,7 +83,7 @@ def padded(columns: Any, exposure: Array, zeros: Zeros) -> tuple[Rows, Array]:
     return Rows(counts, exposures, weights), np.append(exposure, 0)[first_zero]
 
 
-def fit_gammas(rows: Rows, _: Array) -> list[ColumnFit]:
+def fit_gammas(rows: Rows) -> list[ColumnFit]:
     found = Model().climb(rows, moment_start(rows))
     means, shapes = np.exp(found.point.T)
     estimates = map(partial, [_gamma_estimate] * len(means), found.point, found.converged)

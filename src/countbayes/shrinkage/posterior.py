@@ -110,11 +110,17 @@ class RatePosterior:
             draws[part] = self._of_rows(part).draw(count, rng)
         return draws[:, 0] if size is None else draws
 
-    def counts_at(self, exposure: Array) -> CountDistribution:
-        """The distribution of each row's count over a further, checked, `exposure`."""
+    def counts_at(self, exposure: Array, units: Array | None = None) -> CountDistribution:
+        """The distribution of counts over a further, checked, `exposure`.
+
+        `units` gives each count's row of the fit, by default its own. Past the last it is new.
+        """
+        rows = np.arange(len(self)) if units is None else units
 
         def components(positions: Array) -> Components:
-            weights, means, shapes = self._of_rows(positions)
+            known = rows[positions] < len(self)
+            counts, history, _ = self._distinct.take(self._places[rows[positions] * known])
+            weights, means, shapes = update(self._prior, counts * known, history * known)
             return Components((means * exposure[positions]).T, shapes.T, weights.T)
 
-        return CountDistribution(components, len(self), len(self._prior.weights), shared=False)
+        return CountDistribution(components, len(rows), len(self._prior.weights), shared=False)

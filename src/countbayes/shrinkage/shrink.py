@@ -82,11 +82,9 @@ def _checked_rows(
 ) -> Rows:
     if not isinstance(truncated, bool | np.bool_):
         raise InputError(f"truncated must be True or False, not {truncated!r}.")
-    if labels is not None and len(labels) != np.size(counts):
-        labels = None  # the length check below then names the column at fault
     name = getattr(counts, "name", None)
     name = name if isinstance(name, str) and name else "counts"
-    counts = columns.counts_column(counts, name, labels)
+    counts = columns.counts_column(counts, name, columns.row_labels(counts))
     if not len(counts):
         raise InputError(f"Column {name!r} is empty. Give at least one row.")
     exposure = columns.exposure_column(1 if exposure is None else exposure, len(counts), labels)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from countbayes.inference.mix_sqp import mixture_density, solve_mixtures
 from countbayes.inference.newton import Derivatives
@@ -16,20 +16,21 @@ from countbayes.numerics import Array
 from countbayes.shrinkage.gammas import Gammas
 from countbayes.shrinkage.likelihood import (
     exponentiate,
-    log_likelihoods,
     log_marginal,
     scaled_likelihoods,
 )
-from countbayes.shrinkage.parametric import Model, Penalty, moment_start
+from countbayes.shrinkage.parametric import Model, moment_start
 from countbayes.shrinkage.priors.base import Estimate, Problem, RatePrior
 from countbayes.shrinkage.priors.two_gamma import split_starts
 from countbayes.shrinkage.rows import Rows, compress
 
 _FOLDS = 5
-_GRID_SHAPES = (1.0, 3.0, 10.0, 30.0, 100.0)
+_GRID_SHAPES = (1.5, 6.0, 25.0, 400.0)
 _LARGEST_GRID = 60
 _PSEUDO_ROWS = 0.25
 """Rows credited to each candidate before stacking, so that few rows cannot rule one out."""
+_FEW_ROWS = 100
+"""Past this the credit fades, since held-out likelihood can then tell candidates apart."""
 _WIDE_ROWS = 0.5
 """Rows credited to a wide prior, for rates unlike any seen."""
 _LOG_SHAPE_MEAN, _LOG_SHAPE_SD = 1.5, 2.0
@@ -49,7 +50,9 @@ class Auto(RatePrior):
     name = "auto"
 
     def estimate(self, problem: Problem) -> Estimate:
-        unit = float(problem.rows.pooled_rate())
+        # With next to no events the pooled rate sets no scale; the "rule of three" bound does.
+        bound = 3 / (problem.rows.weights @ problem.rows.exposure)
+        unit = float(max(problem.rows.pooled_rate(), bound))
         rows = problem.rows._replace(exposure=problem.rows.exposure * unit)
         rows = compress(rows, sharpest=100, most=2_400, least=1_200)
         total, folds = rows.weights.sum(), _fold_weights(rows.weights)
@@ -145,7 +148,6 @@ def _grid(rows: Rows, training: Rows, shape: float) -> Candidate:
     table, peaks = scaled_likelihoods(rows, means, shapes)
     totals = training.weights.sum(1, keepdims=True)
     by_fold = solve_mixtures(table[None], training.weights / totals, tolerance=1e-4).proportions
-    # Each fit is floored as the final prior is, or one held-out outlier would decide the stack.
     held_out = np.log(mixture_density(table[None], by_fold)) + peaks
     return Candidate(Gammas(by_fold.mean(0), means, shapes).support(), held_out)
 
@@ -159,12 +161,12 @@ def _wide(rows: Rows) -> Gammas:
 def _stack(held_out: Array, weights: Array) -> Array:
     """Shares of the candidates, (candidate, row), under a Dirichlet prior as one row for each."""
     exponentiate(held_out)
-    count = len(held_out)
-    weights = np.r_[weights, np.full(count, _PSEUDO_ROWS)]
+    count, credit = len(held_out), _PSEUDO_ROWS * min(_FEW_ROWS / weights.sum(), 1)
+    weights = np.r_[weights, np.full(count, credit)]
     table = np.hstack([held_out, np.eye(count)])
     shares = solve_mixtures(table[None], weights[None] / weights.sum()).proportions[0]
     # A share that only its pseudo-rows earn would slow every posterior and change none.
-    return np.where((shares > 1e-3) | (shares * weights.sum() > 4 * _PSEUDO_ROWS), shares, 0)
+    return np.where((shares > 1e-3) | (shares * weights.sum() > 0.5), shares, 0)
 
 
 def _blend(parts: list[tuple[float, Gammas]]) -> Gammas:

@@ -10,6 +10,7 @@ from countbayes.numerics import Array
 from countbayes.shrinkage.grid import fit_weights, nearest_weights
 from countbayes.shrinkage.mixture import parameter_column
 from countbayes.shrinkage.priors.base import MOST_COMPONENTS, Estimate, Problem, RatePrior
+from countbayes.shrinkage.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,10 +51,13 @@ class ExponentialMixture(RatePrior):
         check_limit("components", sizes.max(), MOST_COMPONENTS, "Choose a larger ratio.")
         return 0.05 * smallest[:, None] * self.ratio ** np.arange(sizes.max()), sizes.astype(int)
 
-    def estimate(self, problem: Problem) -> Estimate:
-        counts, exposure, _ = problem.rows
+    def grid(self, rows: Rows) -> Array:
+        counts, exposure, _ = rows
         smallest = (np.maximum(counts, 1) / exposure).min(keepdims=True)
-        means = self.grids(smallest, (counts / exposure).max(keepdims=True))[0][0]
+        return np.asarray(self.grids(smallest, (counts / exposure).max(keepdims=True))[0][0])
+
+    def estimate(self, problem: Problem) -> Estimate:
+        means = self.grid(problem.rows)
         shapes = np.ones(len(means))
         start = nearest_weights(problem.start, means, shapes)
         return Estimate.on_grid(fit_weights(problem.rows, means, shapes, start))

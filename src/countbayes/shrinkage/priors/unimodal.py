@@ -47,8 +47,9 @@ class Unimodal(RatePrior):
             bounds = np.array([modes[best - 1], modes[min(best + 1, len(modes) - 1)]]) / centre
             optimize.minimize_scalar(
                 lambda relative: loss(relative * centre),
-                bounds=bounds,
-                options={"xatol": 1e-3 * np.ptp(bounds)},
+                bounds=(bounds[0], bounds[1]),
+                method="bounded",
+                options={"xatol": 1e-3 * float(np.ptp(bounds))},
             )
         weights, means, shapes = max(fits.values(), key=lambda f: f.log[-1].log_likelihood).gammas
         return Estimate.on_grid(fit_weights(problem.rows, means, shapes, weights))
@@ -66,8 +67,7 @@ def _sharing_mode(mode: float, fitted_shape: float, rows: Rows) -> tuple[Array, 
 
 def _decreasing(single: Gammas, rows: Rows) -> tuple[Array, Array]:
     """Components whose mode is 0."""
-    smallest = (np.maximum(rows.counts, 1) / rows.exposure).min(keepdims=True)
-    largest = (rows.counts / rows.exposure).max(keepdims=True)
-    means = ExponentialMixture(np.sqrt(2)).grids(smallest, 2 * largest)[0][0]
+    coarse = ExponentialMixture().grid(rows)
+    means = np.r_[coarse, coarse * np.sqrt(2)]
     own = single.take(single.shapes <= 1)
     return np.r_[means, own.means, 0], np.r_[np.ones(len(means)), own.shapes, np.inf]
