@@ -14,7 +14,7 @@ import traceback
 from importlib import metadata
 from pathlib import Path
 
-from benchmarks import regression_rows, shrinkage_rows
+from benchmarks import group_rows, regression_rows, shrinkage_rows
 from benchmarks.measure import HEADER, Line
 from benchmarks.peers import CORES
 
@@ -29,6 +29,9 @@ ROWS = {
     "8": shrinkage_rows.every_gene,
     "9": regression_rows.motor_mle,
     "10": regression_rows.negative_binomial,
+    "11": group_rows.one_group,
+    "12": group_rows.three_groups,
+    "units": group_rows.many_units,
     "warm": shrinkage_rows.warm_start,
     "factor": regression_rows.many_levels,
 }

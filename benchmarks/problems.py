@@ -93,3 +93,47 @@ def peaked_rates(rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     strength = rng.choice([16, 1], rows, p=[0.8, 0.2])
     truth, exposure = rng.gamma(1 + strength, 1 / strength), rng.lognormal(1.2, 0.8, rows)
     return rng.poisson(exposure * truth), exposure, truth
+
+
+@dataclass(frozen=True)
+class Grouped:
+    """Counts `y`, the columns that name `groups`, and a design in all the other columns."""
+
+    table: pd.DataFrame
+    groups: list[str]
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in self.table if name not in ("y", *self.groups)]
+
+    @property
+    def fixed(self) -> str:
+        return "y ~ 0 + " + " + ".join(f"`{name}`" for name in self.columns)
+
+    @property
+    def formula(self) -> str:
+        return " + ".join([self.fixed, *(f"(1 | {name})" for name in self.groups)])
+
+
+def one_group(rows: int = 100_000, levels: int = 5000) -> Grouped:
+    """An intercept, nine normal columns of slope 0.1, and effects of SD 0.5."""
+    rng = np.random.default_rng(1)
+    table = pd.DataFrame({f"x{j}": rng.standard_normal(rows) if j else 1.0 for j in range(10)})
+    unit = rng.integers(levels, size=rows)
+    mean = np.exp(0.2 + 0.1 * table.sum(axis=1) + rng.normal(0, 0.5, levels)[unit])
+    return Grouped(table.assign(y=rng.poisson(mean), unit=unit), ["unit"])
+
+
+def _grouped(table: pd.DataFrame, counts: str, columns: list[str], groups: list[str]) -> Grouped:
+    design = pd.get_dummies(table[columns], drop_first=True, dtype=float).assign(one=1.0)
+    return Grouped(design.assign(y=table[counts], **table[groups]), groups)
+
+
+def grouseticks() -> Grouped:
+    table = pd.read_csv(DATA / "grouseticks.csv", dtype={"YEAR": str})
+    table["height"] = table["cHEIGHT"] / table["cHEIGHT"].std()
+    return _grouped(table, "TICKS", ["YEAR", "height"], ["BROOD", "LOCATION", "INDEX"])
+
+
+def salamanders() -> Grouped:
+    return _grouped(pd.read_csv(DATA / "Salamanders.csv"), "count", ["mined", "spp"], ["site"])

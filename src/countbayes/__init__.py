@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from countbayes.errors import FitWarning, InputError
+from countbayes.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from countbayes import plot, simulate
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from countbayes.shrinkage.shrink import shrink
     from countbayes.tables.reading import read_table
 
-__version__ = "0.1.0"
 __all__ = [
     "AdjustedFit",
     "FitWarning",

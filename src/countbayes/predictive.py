@@ -57,7 +57,7 @@ class Components(NamedTuple):
     def log_pmf(self, counts: Any) -> Array:
         value = self.log_base(counts)
         if not self.truncated and not np.any(self.zero):
-            return value
+            return np.asarray(value)
         value = value + np.log(self.scale())
         at_zero = np.log(self.zero) if self.truncated else np.logaddexp(np.log(self.zero), value)
         return np.where(counts == 0, at_zero, value)
@@ -224,7 +224,9 @@ class CountDistribution:
             return CountDistribution(lambda _: Components(moments[:1]), 1, self.width, True)
         rng = np.random.default_rng(0)
         common = np.arange(_SIMULATED_TOTALS) % self.width
-        totals = self._simulate(simulated, common, rng).sum(0) + _matched(*moments[:, common], rng)
+        totals = self._simulate(simulated, common, rng).sum(0) + _matched(
+            moments[0, common], moments[1, common], rng
+        )
         values, frequency = np.unique(totals, return_counts=True)
         points = _Points(values[None], weights=frequency[None] / len(totals))
         return CountDistribution(lambda _: points, 1, len(values), False)

@@ -176,3 +176,47 @@ def test_help_loads_no_heavy_library():
     )
     assert "regress" in result.stdout
     assert not any(name in result.stderr for name in ("numpy", "pandas", "formulaic"))
+
+
+def test_a_saved_regression_predicts_as_the_library_does(policies):
+    run(*REGRESS, "--method", "mle", "--save", "model.cb")
+    wanted = cb.regress(FORMULA, policies, exposure="years", method="mle").predict(policies)
+    policies.drop(columns="claims").rename(columns=str.upper).to_csv(
+        "new.csv", index=False, sep=";"
+    )
+    found = table("predict", "model.cb", "new.csv")
+    np.testing.assert_allclose(found["mean"], wanted.mean())
+    np.testing.assert_array_equal(found["upper"], wanted.ppf(0.975))
+    assert "input file" in run(*REGRESS, "--save", "policies.csv", status=2).stderr
+    assert "damaged" in run("predict", "new.csv", "new.csv", status=2).stderr
+
+
+def test_a_saved_shrinkage_predicts_known_and_new_units():
+    run(*FIXED, "--save", "model.cb")
+    Path("next.csv").write_text("Unit,t\nother,3\n007,2\n")
+    found = table("predict", "model.cb", "next.csv", "--id", "Unit", "--exposure", "t")
+    np.testing.assert_allclose(found["mean"], [3 * 2, 2 * MEANS[0]])
+    assert "--id" in run("predict", "model.cb", "next.csv", "--exposure", "t", status=2).stderr
+
+
+@pytest.mark.parametrize("by", [None, "region"])
+def test_adjusted_shrinkage_equals_the_library(policies, by):
+    command = [
+        "shrink",
+        "policies.csv",
+        "--count",
+        "claims",
+        "--exposure",
+        "years",
+        "--adjust",
+        "age",
+    ]
+    found = table(*command, *["--by", by] * bool(by), "--save", "model.cb", "--report", "page.html")
+    fit = cb.shrink_adjusted("claims ~ age", policies, exposure="years", by=by)
+    np.testing.assert_allclose(found["relative_rate"], fit.summary()["relative_rate"], rtol=1e-6)
+    np.testing.assert_allclose(
+        table("predict", "model.cb", "policies.csv")["mean"],
+        fit.predict(policies).mean(),
+        rtol=1e-6,
+    )
+    assert "claims" in Path("page.html").read_text(encoding="utf-8")

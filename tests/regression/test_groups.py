@@ -1,6 +1,7 @@
 """Group effects against glmmTMB, dense linear algebra and quadrature."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 from scipy import special, stats
 
 import countbayes as cb
+from benchmarks import problems
 from countbayes.regression.groups.elimination import Elimination
 from countbayes.regression.groups.structure import Structure
 
@@ -124,3 +126,18 @@ def test_a_named_prior_holds_the_sd():
 def test_refusals(formula, options, message):
     with pytest.raises(cb.InputError, match=message):
         cb.regress(formula, grouped(), **options)
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
+@pytest.mark.usefixtures("data")
+def test_posterior_matches_a_long_pymc_run(family):
+    """The values come from `python -m benchmarks.group_agreement`."""
+    name = "grouseticks" if family == "poisson" else "salamanders"
+    pymc = json.loads(Path(__file__).with_name("pymc_groups.json").read_text())[name]
+    problem = getattr(problems, name)()
+    prior = dict.fromkeys(problem.columns, cb.priors.Normal(sd=2.5))
+    prior |= {} if family == "poisson" else {"theta": cb.priors.Normal(sd=5)}
+    ours = cb.regress(problem.formula, problem.table, family=family, prior=prior, seed=1).summary()
+    for column, key in (("estimate", "mean"), ("sd", "sd")):
+        error = np.hypot(ours["sd"] / np.sqrt(ours["ess"]), pymc[f"{key}_error"])
+        assert np.all(abs(ours[column] - pymc[key]) < 5 * error)

@@ -174,3 +174,13 @@ def test_real_files_equal_their_plain_reading(data):
     for name in ("scotland_lip.csv", "Insurance.csv", "kidney_cancer.csv"):
         table = cb.read_table(data / name).reset_index(drop=True)
         pd.testing.assert_frame_equal(table, pd.read_csv(data / name))
+
+
+def test_matrix_market(tmp_path):
+    (tmp_path / "m.mtx").write_text(
+        "%%MatrixMarket matrix coordinate integer general\n2 3 1\n2 3 7\n"
+    )
+    assert cb.read_table(tmp_path / "m.mtx").toarray().tolist() == [[0, 0, 0], [0, 0, 7]]
+    (tmp_path / "m.mtx").write_text("a,b\n")
+    with pytest.raises(cb.InputError, match="Matrix Market"):
+        cb.read_table(tmp_path / "m.mtx")

@@ -1,6 +1,6 @@
 """The result of `shrink_adjusted`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,8 @@ from countbayes.regression.parameters import Parameters
 from countbayes.regression.prediction import Predictions
 from countbayes.regression.rows import Reader
 from countbayes.shrinkage.fit import ShrinkageFit
-from countbayes.shrinkage.likelihood import total_log_likelihood, update
+from countbayes.shrinkage.likelihood import total_log_likelihood
+from countbayes.tables.cells import Kind
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,6 +35,11 @@ class AdjustedFit(ShrinkageFit):
     @classmethod
     def of(cls, relative: ShrinkageFit, *fields: Any) -> "AdjustedFit":
         return cls(*_shrinkage_fields(relative), *fields)
+
+    @property
+    def columns(self) -> dict[str, Kind]:
+        """The columns that new rows need, each with how a file's cells should be read."""
+        return self._reader.columns
 
     @property
     def covariates(self) -> list[str]:
@@ -101,22 +107,16 @@ class AdjustedFit(ShrinkageFit):
         units = np.full(len(means), len(self.counts))
         if self.by is not None:
             units[rows.complete] = np.minimum(rows.groups[self.by], len(self.counts))
-        counts, history, prior = (
-            np.r_[self.counts, 0],
-            np.r_[self.exposure, 0],
-            self.prior.as_gammas(),
-        )
+        # The coefficients' uncertainty counts as far as the unit's own history leaves it.
+        variances /= (1 + np.r_[self.exposure, 0][units] * self.prior.std() ** 2) ** 2
+        plain = self.posterior.counts_at(means, units)
 
         def components(positions: Array) -> Components:
-            weights, rates, shapes = update(
-                prior, counts[units[positions]], history[units[positions]]
-            )
-            # The coefficients' uncertainty counts as far as the unit's own history leaves it.
-            unexplained = 1 / (1 + history[units[positions]] * prior.std() ** 2)
-            spread = 1 / shapes + variances[positions] * unexplained**2 * (1 + 1 / shapes)
-            return Components((rates * means[positions]).T, 1 / spread.T, weights.T)
+            found = plain.components(positions)
+            spread = 1 / found.theta + variances[positions, None] * (1 + 1 / found.theta)
+            return found._replace(theta=1 / spread)
 
-        return CountDistribution(components, len(means), len(prior.weights), shared=False)
+        return replace(plain, components=components)
 
 
 def _shrinkage_fields(fit: ShrinkageFit) -> list[Any]:

@@ -42,6 +42,11 @@ Out = Annotated[
     Path | None,
     _option("PATH", "Also write the table: .csv, .csv.gz, .tsv, .json, .xlsx, .parquet."),
 ]
+Save = Annotated[Path | None, _option("PATH", "Also save the model, for `countbayes predict`.")]
+Report = Annotated[Path | None, _option("PATH", "Also write a one-page HTML report.")]
+Ids = Annotated[
+    list[str] | None, _option("COLUMN", "Labels to copy to the result. May be repeated.", "--id")
+]
 Encoding = Annotated[str, _option("NAME", "The file's text encoding, such as cp1252 or utf-16.")]
 Separator = Annotated[str | None, _option("CHAR", "A character, tab or space. Found if left out.")]
 Decimal = Annotated[str | None, _option("MARK", "The decimal mark, . or , where it is in doubt.")]
@@ -74,7 +79,7 @@ def _root(
 def regress(
     file: File,
     formula: Annotated[
-        str, typer.Argument(metavar="FORMULA", help='Such as "claims ~ age + C(region)".')
+        str, typer.Argument(metavar="FORMULA", help='Such as "claims ~ age + (1 | fleet)".')
     ],
     exposure: Exposure = None,
     weights: Weights = None,
@@ -109,6 +114,8 @@ def regress(
     level: Level = 0.95,
     printed: Printed = Format.table,
     out: Out = None,
+    save: Save = None,
+    report: Report = None,
     encoding: Encoding = "utf-8",
     separator: Separator = None,
     decimal: Decimal = None,
@@ -124,8 +131,9 @@ def regress(
         from countbayes.cli import jobs
 
         source = jobs.Source(file, encoding, separator, decimal, sheet, keep_totals)
+        output = jobs.Output(printed, out, level, save, report)
         jobs.regress(
-            source, jobs.Output(printed, out, level), formula, rate_ratios=rate_ratios, prior=prior,
+            source, output, formula, rate_ratios=rate_ratios, prior=prior,
             method=method, exposure=exposure, weights=weights, family=family, zeros=zeros,
             dispersion=dispersion, draws=draws, chains=chains, warmup=warmup, seed=seed,
         )  # fmt: skip
@@ -136,10 +144,11 @@ def shrink(
     file: File,
     count: Annotated[str, _option("COLUMN", "Each row's number of events.")],
     exposure: Exposure = None,
-    ids: Annotated[
-        list[str] | None,
-        _option("COLUMN", "Labels to copy to the result. May be repeated.", "--id"),
+    ids: Ids = None,
+    adjust: Annotated[
+        str | None, _option("TERMS", 'Allow for covariates, such as "age + C(region)".')
     ] = None,
+    by: Annotated[str | None, _option("COLUMN", "Pool the rows of each unit.")] = None,
     weights: Weights = None,
     prior: Annotated[
         str,
@@ -159,6 +168,8 @@ def shrink(
     level: Level = 0.95,
     printed: Printed = Format.table,
     out: Out = None,
+    save: Save = None,
+    report: Report = None,
     encoding: Encoding = "utf-8",
     separator: Separator = None,
     decimal: Decimal = None,
@@ -174,11 +185,42 @@ def shrink(
         from countbayes.cli import jobs
 
         source = jobs.Source(file, encoding, separator, decimal, sheet, keep_totals)
+        output = jobs.Output(printed, out, level, save, report)
         jobs.shrink(
-            source, jobs.Output(printed, out, level), count=count, exposure=exposure, ids=ids or [],
+            source, output, count=count, exposure=exposure, ids=ids or [],
             weights=weights, prior=prior, truncated=truncated, above=above, below=below, fdr=fdr,
-            ranks=ranks,
+            ranks=ranks, adjust=adjust, by=by,
         )  # fmt: skip
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A file written by --save.")],
+    file: File,
+    exposure: Annotated[
+        str | None, _option("COLUMN", "The new rows' exposure. Default: the model's own column.")
+    ] = None,
+    ids: Ids = None,
+    level: Level = 0.95,
+    printed: Printed = Format.table,
+    out: Out = None,
+    encoding: Encoding = "utf-8",
+    separator: Separator = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    keep_totals: KeepTotals = False,
+) -> None:
+    """Predict each row's count from a saved model.
+
+    \b
+    countbayes predict claims.cb next_year.csv --id policy
+    """
+    with guarded():
+        from countbayes.cli import jobs, scoring
+
+        source = jobs.Source(file, encoding, separator, decimal, sheet, keep_totals)
+        output = jobs.Output(printed, out, level)
+        scoring.predict(model, source, output, exposure=exposure, ids=ids or [])
 
 
 @app.command()

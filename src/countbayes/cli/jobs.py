@@ -1,8 +1,9 @@
 """What each command does: read, fit, then print and write."""
 
 import io
+import shlex
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,14 +41,31 @@ class Output:
     printed: str
     path: Path | None
     level: float
+    model: Path | None = None
+    report: Path | None = None
 
-    def check(self, source: Source) -> None:
+    def check(self, source: Source, *other_inputs: Path) -> None:
         """Refuse now what would otherwise fail after the fit."""
         tail_probabilities(self.level)
+        options = {"--out": self.path, "--save": self.model, "--report": self.report}
+        targets = {option: path for option, path in options.items() if path is not None}
+        for option, path in targets.items():
+            if any(_same_file(path, str(name)) for name in (source.source, *other_inputs)):
+                raise InputError(f"{option} names the input file. Choose another name.")
+            writing.check_writable(path)
+        if len({path.resolve() for path in targets.values()}) < len(targets):
+            raise InputError(f"Give {' and '.join(targets)} different files.")
         if self.path is not None:
-            if _same_file(self.path, source.source):
-                raise InputError("--out names the input file. Choose another name.")
             writing.writer_for(self.path)
+
+    def keep(self, fit: Any) -> None:
+        if self.model is not None:
+            cb.save(fit, self.model)
+            tell(f"Saved the model to {self.model}.")
+        if self.report is not None:
+            with working("Writing the report"):
+                cb.report(fit, self.report, source=shlex.join(["countbayes", *sys.argv[1:]]))
+            tell(f"Wrote the report to {self.report}.")
 
     def deliver(self, heading: list[str], table: pd.DataFrame, *, converged: bool) -> None:
         # The file comes first: a reader such as `head` may close standard output early.
@@ -106,6 +124,7 @@ def regress(
     with working("Fitting"):
         fit = cb.regress(formula, data, **options)
         table = (fit.rate_ratios if rate_ratios else fit.summary)(level=output.level)
+    output.keep(fit)
     heading = fit.heading() + ["Rate ratios: exp(coefficient)"] * rate_ratios
     output.deliver(heading, table.rename_axis("parameter").reset_index(), converged=fit.converged)
 
@@ -124,31 +143,64 @@ def shrink(
     below: float | None,
     fdr: float,
     ranks: bool,
+    adjust: str | None,
+    by: str | None,
 ) -> None:
     output.check(source)
     check_between("fdr", fdr, 0, 1)
     chosen = specs.rate_prior(prior)
-    labels: dict[str, Kind] = dict.fromkeys(ids, "text")
-    data = source.read(labels | _numbers(count, exposure, weights))
+    kinds: dict[str, Kind] = dict.fromkeys([*ids, *filter(None, [by])], "text")
+    formula, others = None, False
+    if adjust is not None or by is not None:
+        from countbayes.cli.formulas import formula_columns
+
+        if weights is not None or truncated:
+            raise InputError("--weights and --truncated do not work with --adjust or --by.")
+        if by is not None and set(ids) - {by}:
+            raise InputError("With --by the result has one row a unit, named by it. Drop --id.")
+        formula = f"`{count}` ~ {(adjust or '1').lstrip('~ ')}"
+        named, others = formula_columns(formula, response=True)
+        kinds |= named
+    data = source.read(kinds | _numbers(count, exposure, weights), others=others)
     with working("Fitting"):
-        fit = cb.shrink(
-            data[count],
-            exposure=1 if exposure is None else data[exposure],
-            weights=None if weights is None else data[weights],
-            prior=chosen,
-            truncated=truncated,
-        )
+        fit: Any
+        if formula is None:
+            fit = cb.shrink(
+                data[count],
+                exposure=1 if exposure is None else data[exposure],
+                weights=None if weights is None else data[weights],
+                prior=chosen,
+                truncated=truncated,
+            )
+        else:
+            unused = [name for name in ids if name not in named and name != by]
+            fit = cb.shrink_adjusted(
+                formula, data.drop(columns=unused), exposure=exposure, by=by, prior=chosen
+            )
         parts = [fit.summary(level=output.level)]
         if above is not None or below is not None:
             parts.append(fit.flag(above=above, below=below, fdr=fdr))
         if ranks:
             ranked = fit.ranks(level=output.level).add_prefix("rank_")
             parts.append(ranked.rename(columns={"rank_estimate": "rank"}))
-    results = pd.concat(parts, axis=1)
-    # An id keeps its name, so a result of the same name gives way.
-    results = results.rename(columns={name: f"{name}_result" for name in labels})
-    first = data[list(labels)] if labels else data.index.to_frame()
-    output.deliver(fit.heading(), pd.concat([first, results], axis=1), converged=fit.converged)
+    results, heading = pd.concat(parts, axis=1), fit.heading()
+    if by is not None:
+        data, ids = results.index.to_frame(), [by]
+    elif ids:
+        # Until now the labels were row numbers, so that messages point into the file.
+        fit = replace(fit, labels=data.loc[results.index].set_index(ids).index)
+    if formula is not None:
+        heading += (
+            fit.coefficients(level=output.level).to_string(float_format=format_number).split("\n")
+        )
+    output.keep(fit)
+    output.deliver(heading, with_ids(data, ids, results), converged=fit.converged)
+
+
+def with_ids(data: pd.DataFrame, ids: list[str], results: pd.DataFrame) -> pd.DataFrame:
+    """An id keeps its name, so a result of the same name gives way."""
+    first = data.loc[results.index, list(dict.fromkeys(ids))] if ids else results.index.to_frame()
+    return pd.concat([first, results.rename(columns={n: f"{n}_result" for n in ids})], axis=1)
 
 
 def _numbers(*names: str | None) -> dict[str, Kind]:

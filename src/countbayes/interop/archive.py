@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-import countbayes
 from countbayes.errors import InputError, check_limit
 from countbayes.tables.writing import write_whole
+from countbayes.version import __version__
 
 FORMAT = 1
 _DOCUMENT = "fit.json"
@@ -47,7 +47,7 @@ def write(content: dict[str, Any], path: Path) -> None:
             # Other labels, such as dates and intervals, are matched by their text.
             return value if isinstance(value, bool | int | float | str | None) else str(value)
 
-        header = {"format": FORMAT, "written_by": f"countbayes {countbayes.__version__}"}
+        header = {"format": FORMAT, "written_by": f"countbayes {__version__}"}
         document = json.dumps(header | encode(content), allow_nan=False)
         archive.writestr(_DOCUMENT, document, zipfile.ZIP_DEFLATED)
     write_whole(buffer.getvalue(), path)

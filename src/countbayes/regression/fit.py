@@ -19,6 +19,7 @@ from countbayes.regression.prediction import Predictions
 from countbayes.regression.problem import Problem
 from countbayes.regression.rows import Rows
 from countbayes.results import Result
+from countbayes.tables.cells import Kind
 
 _METHOD_NAMES = {
     "mle": "maximum likelihood",
@@ -56,6 +57,11 @@ class RegressionFit(Result):
     def recipe(self) -> dict[str, Any]:
         """The formula and options of the call that made the fit."""
         return dict(self._model.recipe)
+
+    @property
+    def columns(self) -> dict[str, Kind]:
+        """The columns that new rows need, each with how a file's cells should be read."""
+        return self._model.reader.columns
 
     @property
     def covariates(self) -> list[str]:
@@ -242,7 +248,7 @@ class RegressionFit(Result):
     @cached_property
     def _profiles(self) -> dict[str, tuple[Any, list[Any]]]:
         rows = self._problem.observed.typical
-        return {} if rows is None else profiles(rows[self._model.reader.covariates])
+        return {} if rows is None else profiles(rows, self._model.reader)
 
     def _robust_root(self) -> Array:
         if self.method != "mle":

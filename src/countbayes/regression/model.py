@@ -25,17 +25,13 @@ class Model:
     """The call's formula and options, as text and numbers."""
 
 
-def profiles(rows: pd.DataFrame) -> dict[str, tuple[Any, list[Any]]]:
-    """Each column's median or mode, and up to 100 of its values, evenly spread.
-
-    Values that were observed stay valid under any transformation, C() included.
-    """
-    found = {}
-    for name, series in rows.dropna().items():
+def profiles(rows: pd.DataFrame, reader: Reader) -> dict[str, tuple[Any, list[Any]]]:
+    """Each covariate's median or mode, and its levels or 100 values across its range."""
+    found, kinds = {}, reader.columns
+    for name, series in rows[reader.covariates].dropna().items():
         values, numeric = series.drop_duplicates().sort_values(), series.dtype.kind in "iuf"
-        if numeric and len(values) > 100:
-            wanted = np.linspace(values.iloc[0], values.iloc[-1], 100)
-            values = values.iloc[np.unique(values.searchsorted(wanted).clip(0, len(values) - 1))]
+        if numeric and len(values) > 10 and kinds[name] != "category":
+            values = np.linspace(values.iloc[0], values.iloc[-1], 100)
         typical = series.quantile(0.5, interpolation="lower") if numeric else series.mode()[0]
         found[str(name)] = (typical, values.tolist())
     return found

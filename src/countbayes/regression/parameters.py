@@ -119,7 +119,11 @@ class Parameters(Immutable):
         if self.chains is None:
             return self.gaussian.mean
         point = self.draws.mean((0, 1))
-        point[self.is_logged] = np.log(np.exp(self.draws[..., self.is_logged]).mean((0, 1)))
+        for j in np.flatnonzero(self.is_logged):
+            values = np.exp(self.draws[..., j])
+            # Near the Poisson, theta's tail is too long for it to have a mean.
+            wild = self.names[j] == "theta" and not values.std() < values.mean()
+            point[j] = np.log(np.median(values) if wild else values.mean())
         return np.asarray(point)
 
     def shown(self, values: Array) -> Array:
@@ -150,7 +154,11 @@ class Parameters(Immutable):
         if self.chains is not None:
             found = self.chains.diagnostics
             table = summarise(self.shown(self.draws), level).set_axis(self.index)
-            return table.assign(ess=found.ess[self.order], r_hat=found.r_hat[self.order])
+            return table.assign(
+                estimate=self.shown(self.point),
+                ess=found.ess[self.order],
+                r_hat=found.r_hat[self.order],
+            )
         linear_sd = np.linalg.norm(self.gaussian.root if root is None else root, axis=1)
         sd = np.linalg.norm(self._shown_root(root), axis=1)
         lower, upper = (

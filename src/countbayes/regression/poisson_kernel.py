@@ -45,8 +45,8 @@ class PoissonKernel:
     def batch(self, points: Array, order: int) -> tuple[Array, Array]:
         if len(points) > 256:
             parts = (self.batch(points[part], order) for part in slices(len(points), 256))
-            values, gradients = zip(*parts, strict=True)
-            return np.concatenate(values), np.concatenate(gradients)
+            values, slopes = zip(*parts, strict=True)
+            return np.concatenate(values), np.concatenate(slopes)
         change = points - self.mode
         raw = np.asarray(self.design.coding @ change.T, dtype=self.dtype, order="C")
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,7 +59,7 @@ class Predictions:
 
     @cached_property
     def _places(self) -> Array:
-        return np.maximum(np.cumsum(self.rows.complete) - 1, 0)
+        return np.asarray(np.maximum(np.cumsum(self.rows.complete) - 1, 0))
 
     def raw(self, points: Array) -> list[Array]:
         return [design.coding @ points[:, part].T for design, part in self._designs]
@@ -125,7 +126,7 @@ class Predictions:
     ) -> Array:
         linear, spread = self._linear(centre, at), self._linear(root, at, offsets=False)
         mean = self.components(centre, at).moments()[0]
-        gradient = spread[0]
+        gradient: Any = spread[0]
         if "zeros" in self.family.predictors:
 
             def log_mean(index: int, step: float) -> Array:

@@ -11,6 +11,7 @@ from countbayes.errors import InputError, check_limit, listed, warn
 from countbayes.numerics import Array
 from countbayes.regression.design import Design, from_matrix, from_pieces
 from countbayes.tables import expressions
+from countbayes.tables.cells import Kind
 from countbayes.tables.columns import (
     check_zero_exposure,
     counts_column,
@@ -55,8 +56,24 @@ class Reader:
         formulas = (encoder.formula for encoder in self.encoders.values())
         return list(dict.fromkeys(name for formula in formulas for name in formula.covariates))
 
+    @property
+    def columns(self) -> dict[str, Kind]:
+        """What to read from a file of new rows."""
+        labelled = set().union(*(encoder.labelled for encoder in self.encoders.values()))
+        kinds: dict[str, Kind] = {
+            name: "category" if name in labelled else "any" for name in self.covariates
+        }
+        exposure = [self.exposure] if isinstance(self.exposure, str) else []
+        kinds.update(dict.fromkeys([*(self.matrix_columns or []), *exposure], "number"))
+        return kinds
+
     def read(
-        self, data: Any, exposure: Any, offset: Any = None, needed: dict[str, Array] | None = None
+        self,
+        data: Any,
+        exposure: Any,
+        offset: Any = None,
+        needed: dict[str, Array] | None = None,
+        response: str | None = None,
     ) -> Rows:
         """A row is incomplete if it lacks a covariate, its exposure or a `needed` value."""
         table = self._matrix(data) if self.matrix_columns else as_frame(data)
@@ -83,8 +100,11 @@ class Reader:
         for gap in gaps.values():
             complete &= ~gap
         kept = slice(None) if complete.all() else complete
-        if "counts" in needed:
-            _report_gaps(complete, [name for name, gap in gaps.items() if gap.any()], labels)
+        if response is not None:
+            lacking = [
+                {"counts": response}.get(name, name) for name, gap in gaps.items() if gap.any()
+            ]
+            _report_gaps(complete, lacking, labels)
         rows = self._encode(table if complete.all() else table[complete], labels, complete)
         sizes = needed["exposure"][kept] if exposure is not None else np.ones(1)
         rows.offsets["mean"] += np.log(sizes) + (0 if offset is None else needed["offset"][kept])
@@ -230,7 +250,7 @@ def _observe(
     needed = {"counts": counts_column(counts, response, labels, len(labels), missing=True)}
     if weights is not None:
         needed["weights"] = weights_column(weights, len(labels), labels, missing=True)
-    rows = reader.read(data, exposure, offset, needed)
+    rows = reader.read(data, exposure, offset, needed, response)
     if not rows.complete.all():
         needed = {name: values[rows.complete] for name, values in needed.items()}
     # Rows of no exposure or no weight carry no information.

@@ -19,7 +19,7 @@ from countbayes.numerics import Array
 from countbayes.tables import expressions
 from countbayes.tables.columns import numeric_column, refuse_rows
 from countbayes.tables.formula import Factor, Formula
-from countbayes.tables.grouping import learn_levels, match_levels
+from countbayes.tables.grouping import label_text, learn_levels, match_levels
 
 MAX_COLUMNS = 5_000
 _FEWER_COLUMNS = "Write a factor with very many levels as a group effect: (1 | id)."
@@ -52,6 +52,13 @@ class Encoder:
     numeric: set[str] = field(default_factory=set)
     transforms: dict[str, Any] = field(default_factory=dict)
     groups: dict[str, pd.Index] = field(default_factory=dict)
+
+    @property
+    def labelled(self) -> set[str]:
+        """The columns whose values are used as labels."""
+        factors = (f for term in self.formula.terms for f in term if f.name in self.levels)
+        names = {name for factor in factors for name in expressions.variables(factor.code)}
+        return names.union(*self.formula.groups)
 
     def group_codes(self, frame: pd.DataFrame) -> dict[str, Array]:
         codes = {}
@@ -125,9 +132,10 @@ class Encoder:
             check_limit(f"levels of {name!r}", len(seen), MAX_COLUMNS, _FEWER_COLUMNS)
             self.levels[name] = list(factor.levels or seen)
         levels = self.levels[name]
-        # A level read as 7 from one file may come as "7" from the next.
-        position = {key: i for i, level in enumerate(levels) for key in (str(level), level)}
-        lookup = np.array([position.get(v, position.get(str(v), -1)) for v in seen], dtype=np.intp)
+        position = {key: i for i, level in enumerate(levels) for key in (label_text(level), level)}
+        lookup = np.array(
+            [position.get(v, position.get(label_text(v), -1)) for v in seen], dtype=np.intp
+        )
         if not np.array_equal(lookup, np.arange(len(seen))):
             codes = lookup[codes]
             cure = f"The model has no such level. Use one of {listed(levels)}."
@@ -189,7 +197,9 @@ def _interaction(parts: list[tuple[str, Any, bool]], names: list[str], rows: int
     if not parts:
         names.append("Intercept")
         return [Piece(np.array([len(names) - 1]), np.broadcast_to(1.0, rows))]
-    codes, coding, positions, stride = None, None, np.array([len(names)]), 1
+    codes: Any = None
+    coding: Any = None
+    positions, stride = np.array([len(names)]), 1
     labels: list[list[str]] = []
     numbers: list[list[tuple[int, Array]]] = []
     for name, part, reduced in parts:

@@ -35,7 +35,7 @@ _CONTRASTS: dict[str, Callable[..., Any]] = {
     "contr.helmert": contrasts.HelmertContrasts,
     "contr.poly": contrasts.PolyContrasts,
     "contr.diff": contrasts.DiffContrasts,
-    "Treatment": TRANSFORMS["Treatment"],  # type: ignore[dict-item]
+    "Treatment": TRANSFORMS["Treatment"],
     "Sum": contrasts.SumContrasts,
 }
 _PLAIN: dict[str, Callable[..., Any]] = {
@@ -130,7 +130,7 @@ def evaluate(text: str, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
             if isinstance(size, int) and name not in ("scale", "center"):
                 check_limit(f"columns from {name}()", size, 200, "Use fewer degrees of freedom.")
         memory = state.setdefault(ast.unparse(node), {})
-        return _STATEFUL[name](numbers(node.args[0]), *extra, **options, _state=memory)  # type: ignore[operator]
+        return _STATEFUL[name](numbers(node.args[0]), *extra, **options, _state=memory)
 
     def value(node: ast.expr) -> Any:
         match node:

@@ -1,5 +1,7 @@
 """Group labels as codes, where a label that is new gets a new code and is no error."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -20,12 +22,18 @@ def match_levels(keys: pd.DataFrame, levels: pd.Index) -> Array:
     codes, present = learn_levels(keys)
     found = levels.get_indexer(present)
     if (found < 0).any():
-        # A label read as 7 from one file may come as "7" from the next.
         by_text = {text: position for position, text in enumerate(_as_text(levels))}
         found = np.where(found < 0, [by_text.get(text, -1) for text in _as_text(present)], found)
     found[found < 0] = len(levels) + np.arange((found < 0).sum())
     return np.asarray(found[codes])
 
 
+def label_text(label: Any) -> str:
+    """The same for 7, 7.0 and "7", as a file may give any of them."""
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
 def _as_text(labels: pd.Index) -> list[tuple[str, ...]]:
-    return [tuple(map(str, key if isinstance(key, tuple) else (key,))) for key in labels.tolist()]
+    return [
+        tuple(map(label_text, key if isinstance(key, tuple) else (key,))) for key in labels.tolist()
+    ]

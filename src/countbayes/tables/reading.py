@@ -1,7 +1,9 @@
 """A file as people save it, to a clean frame or to a message that names the cause."""
 
+import io
 from collections.abc import Iterable
 from os import PathLike
+from typing import Any
 
 import pandas as pd
 
@@ -24,13 +26,16 @@ def read_table(
     decimal: str | None = None,
     sheet: str | None = None,
     keep_totals: bool = False,
-) -> pd.DataFrame:
+) -> Any:
     """Read delimited or space-aligned text, a workbook or Parquet; gzipped or not; "-" is stdin.
 
     Rows are labelled by their number in the file, so that a fit's messages point into it. Title
     rows, empty rows and a totals row are left out. The columns named in `numbers` must hold
-    numbers and those in `text` stay as typed; both match in any letter case.
+    numbers and those in `text` stay as typed; both match in any letter case. A file whose name
+    ends in .mtx or .mtx.gz is read as Matrix Market, and gives a matrix for `shrink_columns`.
     """
+    if str(source).lower().endswith((".mtx", ".mtx.gz")):
+        return _read_matrix(source)
     kinds: dict[str, Kind] = {}
     kinds.update(dict.fromkeys([numbers] if isinstance(numbers, str) else numbers, "number"))
     kinds.update(dict.fromkeys([text] if isinstance(text, str) else text, "text"))
@@ -38,6 +43,16 @@ def read_table(
         source, kinds, others=True, encoding=encoding, separator=separator, decimal=decimal,
         sheet=sheet, keep_totals=keep_totals,
     )  # fmt: skip
+
+
+def _read_matrix(source: str | PathLike[str]) -> Any:
+    from scipy.io import mmread
+
+    data = formats.read_bytes(source)
+    try:
+        return mmread(io.BytesIO(data), spmatrix=False)
+    except (ValueError, OverflowError, MemoryError) as error:
+        raise InputError(f"{str(source)!r} is not a Matrix Market file: {error}") from None
 
 
 def read_columns(

@@ -74,12 +74,16 @@ _WRITERS: dict[str, tuple[Callable[[pd.DataFrame], bytes], str | None]] = {
 }
 
 
-def writer_for(path: Path) -> Callable[[pd.DataFrame], bytes]:
-    """The format that `path` names. Call it early, to refuse a bad path before a long fit."""
+def check_writable(path: Path) -> None:
     if path.is_dir():
         raise InputError(f"Cannot write {str(path)!r}: it is a folder. Name a file.")
     if not path.parent.is_dir():
         raise InputError(f"Cannot write {str(path)!r}: its folder does not exist.")
+
+
+def writer_for(path: Path) -> Callable[[pd.DataFrame], bytes]:
+    """The format that `path` names. Call it early, to refuse a bad path before a long fit."""
+    check_writable(path)
     for extension, (writer, module) in _WRITERS.items():
         if path.name.lower().endswith(extension):
             if module:
