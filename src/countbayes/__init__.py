@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from countbayes.regression.comparison import compare
     from countbayes.regression.fit import RegressionFit
     from countbayes.regression.regress import regress, regress_matrix
+    from countbayes.reporting.page import report
     from countbayes.shrinkage import priors as rate_priors
     from countbayes.shrinkage.columns import shrink_columns
     from countbayes.shrinkage.fit import ShrinkageFit
@@ -47,6 +48,7 @@ __all__ = [
     "read_table",
     "regress",
     "regress_matrix",
+    "report",
     "sample_metropolis",
     "save",
     "shrink",
@@ -77,6 +79,7 @@ _HOMES = {
     "read_table": "tables.reading",
     "regress": "regression.regress",
     "regress_matrix": "regression.regress",
+    "report": "reporting.page",
     "sample_metropolis": "inference.custom",
     "shrink": "shrinkage.shrink",
     "shrink_columns": "shrinkage.columns",

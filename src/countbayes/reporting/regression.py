@@ -1,0 +1,140 @@
+"""The report's content for a regression."""
+
+from contextlib import suppress
+
+import pandas as pd
+
+from countbayes import plot
+from countbayes.errors import InputError
+from countbayes.plot import style
+from countbayes.regression.fit import RegressionFit
+from countbayes.reporting import checks, content, parameters, ratios
+from countbayes.reporting.content import Block, Content, Facts, number, percent
+from countbayes.reporting.pictures import picture
+
+_MOST_PANELS, _MOST_LEVELS = 4, 40
+
+
+def describe(fit: RegressionFit, level: float) -> Content:
+    summary, rate_ratios = fit.summary(level=level, priors=True), fit.rate_ratios(level=level)
+    formula, others = fit.recipe.get("formula"), summary.iloc[len(rate_ratios) :]
+    groups = {name[3:-1]: others.loc[name] for name in others.index if name.startswith("sd(")}
+    findings = ratios.findings(rate_ratios, fit.covariates if formula else None, level)
+    findings[1:1] = _scope(fit.family)
+    findings += [_spread(name, row, level) for name, row in groups.items()]
+    plots = ratios.plots(rate_ratios, level) + (_effects(fit) if formula else [])
+    for name in groups:
+        plots += _group_plot(fit, name, level)
+    warnings, checked = _checks(fit)
+    return Content(
+        title=f"Count regression: {formula}" if formula else "Count regression on a design matrix",
+        warnings=_unestimated(rate_ratios) + warnings,
+        findings=findings,
+        plots=plots,
+        checks=checked + _chains(fit, summary),
+        estimates=[parameters.table(summary, level)],
+        method=_method(fit, summary),
+    )
+
+
+def _scope(family: str) -> list[Block]:
+    if not family.startswith(("zero_inflated", "hurdle")):
+        return []
+    return [
+        "This model has a separate part for zeros. The ratios describe the rate of its count "
+        "part, not the overall mean count; the part for zeros is under Estimates."
+    ]
+
+
+def _unestimated(rate_ratios: pd.DataFrame) -> list[str]:
+    names = list(rate_ratios.index[rate_ratios["lower"].isna()])
+    if not names:
+        return []
+    more = f" and {len(names) - 10:,} more" if len(names) > 10 else ""
+    return [
+        f"The data give no finite estimate or interval for {', '.join(names[:10])}{more}. "
+        "Draw no conclusion from those rows of the tables."
+    ]
+
+
+def _spread(group: str, sd: pd.Series, level: float) -> str:
+    return (
+        f"Between levels of {group}, the log rate has a standard deviation of "
+        f"{number(sd['estimate'])} ({percent(level)} interval {number(sd['lower'])} to "
+        f"{number(sd['upper'])}). The ratios compare rows at the same {group} effect."
+    )
+
+
+def _effects(fit: RegressionFit) -> list[Block]:
+    blocks: list[Block] = []
+    for column in fit.covariates[:_MOST_PANELS]:
+        with suppress(InputError):  # such as a column that only names groups
+            values = fit.effect(column).iloc[:, 0]
+            if len(values) <= _MOST_LEVELS or pd.api.types.is_numeric_dtype(values):
+                caption = (
+                    f"The mean count at an exposure of 1 as {column} varies, with any other "
+                    "covariates at their median or most common value."
+                )
+                blocks.append(picture(plot.effect(fit, column), caption))
+    return blocks
+
+
+def _group_plot(fit: RegressionFit, name: str, level: float) -> list[Block]:
+    try:
+        effects = fit.group_effects(name, level=level).sort_values("estimate", ascending=False)
+    except InputError:  # saved without its rows
+        return []
+    caption, half = f"The effect of each level of {name} on the log rate.", _MOST_LEVELS // 2
+    if len(effects) > _MOST_LEVELS:
+        caption += f" Drawn: the top and bottom {half} of {len(effects):,}."
+        effects = pd.concat([effects.head(half), effects.tail(half)])
+    axes = style.interval_rows(
+        effects, f"Effect and {percent(level)} interval", style.literal(name)
+    )
+    axes.axvline(0, color=style.GREY, linewidth=1)
+    return [picture(style.finish(axes), caption)]
+
+
+def _checks(fit: RegressionFit) -> tuple[list[str], list[Block]]:
+    if not fit.has_rows:
+        return [], ["The model was saved without its rows, so it cannot be checked against them."]
+    warnings, blocks = checks.reviewed(lambda: fit.check().summary())
+    with suppress(InputError):
+        blocks += [
+            picture(
+                plot.rootogram(fit),
+                "How often each count occurs, hung from how often the model expects it. In a "
+                "good fit the bars end near zero.",
+            ),
+            picture(
+                plot.pit(fit),
+                "Where each count falls in its own prediction. In a good fit the bars are level.",
+            ),
+        ]
+    return warnings, blocks
+
+
+def _chains(fit: RegressionFit, summary: pd.DataFrame) -> list[Block]:
+    if "r_hat" not in summary:
+        return []
+    worst = list(summary.sort_values("r_hat", ascending=False).index[:_MOST_PANELS])
+    divergences = "" if fit.divergences is None else f" Divergences: {fit.divergences:,}."
+    return [
+        f"Across the chains the largest R-hat is {number(summary['r_hat'].max())} (1 is ideal) and "
+        f"the smallest effective sample size is {number(summary['ess'].min())}.{divergences}",
+        picture(
+            plot.traces(fit, names=worst),
+            "The parameters with the largest R-hat. Chains that agree overlap, without drift.",
+        ),
+    ]
+
+
+def _method(fit: RegressionFit, summary: pd.DataFrame) -> list[Block]:
+    call = "cb.regress" if "formula" in fit.recipe else "cb.regress_matrix"
+    blocks: list[Block] = [Facts({"Function": call, **parameters.options(fit.recipe)})]
+    if "r_hat" in summary and "seed" not in fit.recipe:
+        blocks.append("No seed was given, so a repeat agrees only within Monte Carlo error.")
+    if fit.method == "mle":
+        return [*blocks, "Maximum likelihood uses no prior; these are Wald confidence intervals."]
+    priors = content.table("Priors.", summary, "Parameter", {"prior": "Prior"})
+    return [*blocks, "The intervals are equal-tailed posterior intervals.", priors]
