@@ -204,19 +204,23 @@ class CountDistribution:
         It is exact for a Poisson regression. Otherwise it rests on 40,000 seeded simulations of
         the 200 most variable rows; any others enter through their mean and variance.
         """
+        if self.rows == 0:
+            raise InputError("There are no rows to add up.")
         if self.rows == 1:
             return self
         spread = self.std()
-        if np.isnan(spread).any():
-            row = int(np.argmax(np.isnan(spread)))
-            raise InputError(f"The row at position {row} has a missing value. Remove or fill it.")
-        probe = self.components(np.arange(min(self.rows, 1)))
+        if not np.isfinite(spread).all():
+            row = int(np.argmin(np.isfinite(spread)))
+            raise InputError(
+                f"The row at position {row} has a missing value or an infinite mean. Remove it."
+            )
+        probe = self.components(np.arange(1))
         poisson = self.shared and np.ndim(probe.theta) == 0 == np.ndim(probe.zero)
         poisson = poisson and probe.is_poisson and not probe.truncated and not probe.zero
         order = np.argsort(-spread, kind="stable")
         simulated, rest = np.split(order, [0 if poisson else _SIMULATED_ROWS])
         moments = np.zeros((2, self.width))
-        for part in slices(len(rest), 262_144 // self.width):
+        for part in slices(len(rest), 262_144 // self.width) if len(rest) else ():
             c = self.components(rest[part])
             terms = c.moments() if self.shared else _mixture_moments(c)
             moments += np.reshape([term.sum(0) for term in terms], (2, -1))

@@ -77,6 +77,9 @@ def test_pooled_likelihood_and_predictions_match_quadrature():
     assert fit.log_likelihood == pytest.approx(
         sum(evidence(rows) for _, rows in table.groupby("unit")), abs=1e-5
     )
+    assert fit.predict(table).total().mean()[0] == pytest.approx(
+        fit.predict(table).mean().sum(), rel=0.01
+    )
     means = fit.predict({"unit": [3, 99], "x": [0, 0], "t": [2, 2]}).mean()
     np.testing.assert_allclose(
         means, 2 * np.exp(intercept) * np.array([fit.posterior.mean()[3], 1])

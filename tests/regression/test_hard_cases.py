@@ -292,3 +292,47 @@ def test_a_seed_gives_the_same_draws_in_threads_forks_and_on_one_core(monkeypatc
     monkeypatch.setenv("COUNTBAYES_THREADS", "1")
     for draws in [*results, seeded_draws()]:
         np.testing.assert_array_equal(draws, expected)
+
+
+@pytest.mark.parametrize("kind", ["", "zero_inflated_", "hurdle_"])
+@pytest.mark.filterwarnings("ignore:No finite")
+def test_a_negative_binomial_never_fits_worse_than_its_poisson(kind):
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=200)
+        table = {"x": x, "y": rng.poisson(np.exp(1 + 0.5 * x))}
+        wide, plain = (
+            mle("y ~ x", table, kind + name) for name in ("negative_binomial", "poisson")
+        )
+        assert wide.converged
+        assert wide.log_likelihood >= plain.log_likelihood - 1e-7
+        np.testing.assert_allclose(
+            wide.summary()["estimate"][:2], plain.summary()["estimate"][:2], atol=0.05
+        )
+
+
+def test_the_log_series_limit_of_a_hurdle_is_reported():
+    counts = np.array([1, 1, 1, 2, 1, 30, 0, 1, 1, 5, 0, 1])
+    with pytest.warns(cb.FitWarning) as caught:
+        fit = mle("y ~ 1", {"y": counts}, "hurdle_negative_binomial")
+    assert "long a tail" in str(caught[0].message)
+    assert not fit.converged
+    best = max(
+        stats.logser.logpmf(counts[counts > 0], p).sum() for p in np.linspace(0.8, 0.99, 500)
+    )
+    assert fit.log_likelihood == pytest.approx(
+        best + 2 * np.log(1 / 6) + 10 * np.log(5 / 6), abs=1e-3
+    )
+
+
+def test_a_hurdle_whose_positive_counts_are_all_one():
+    with pytest.warns(cb.FitWarning, match="No finite"):
+        fit = mle("y ~ 1", {"y": [0, 1, 0, 1, 1, 0]}, "hurdle_poisson")
+    np.testing.assert_allclose(fit.expected()["estimate"], 0.5)
+
+
+def test_a_fit_keeps_nothing_that_the_caller_can_change():
+    table = {"y": np.array([2, 6, 9, 15]), "x": np.array([1.0, 2, 3, 4]), "v": [1, "a", 1, "a"]}
+    fit = mle("y ~ x + C(v)", table)
+    table["x"] *= 100
+    assert fit.effect("x")["x"].max() == 4

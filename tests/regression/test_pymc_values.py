@@ -28,7 +28,6 @@ def test_posterior_agrees_with_pymc(name, family, request):
         prior={key: cb.priors.Normal(mean=m, sd=sd) for key, (m, sd) in pymc["prior"].items()},
         method="mcmc",
         draws=6000 if "file" in case else 20_000,
-        chains=40,
         seed=0,
         **({"zeros": case["zeros"]} if "zeros:Intercept" in pymc.index else {}),
     )

@@ -31,6 +31,9 @@ class Sampler(Protocol):
     def take_more_care(self) -> bool:
         """Respond to divergences; False if nothing more can be done."""
 
+    def retune(self) -> bool:
+        """Respond to slow mixing; False if nothing more can be done."""
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -121,6 +124,11 @@ def run(
             draws[..., monitored:] if monitored else None,
         )
         result = Chains(main, accepted / draws.shape[1], divergences, bool(plan.draws), latent)
+        # A short warm-up can miss a long tail, which then shows as slow mixing.
+        slow = not result.converged and np.min(result.diagnostics.ess) < 0.08 * main[..., 0].size
+        if slow and sampler.retune():
+            segments.clear()
+            continue
         exhausted = len(segments) > _MAX_EXTENSIONS or 2 * draws.size > MAX_STORED_VALUES
         if plan.draws or divergences or exhausted or result.converged:
             return result

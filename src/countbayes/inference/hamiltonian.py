@@ -14,6 +14,7 @@ from countbayes.inference.gaussian import Gaussian, Target
 from countbayes.numerics import Array
 
 _MAX_STEPS = 256
+_TUNING_CHAINS = 32
 _DIVERGENT_ENERGY = 1000
 _MAX_METRIC_DIMENSION = 400
 
@@ -21,11 +22,14 @@ _MAX_METRIC_DIMENSION = 400
 class Hamiltonian:
     """Lockstep chains, and their warm-up."""
 
+    retunings = 0
+
     def __init__(
         self, target: Target, gaussian: Gaussian, white: Array, rng: np.random.Generator
     ) -> None:
         self.target, self.gaussian, self.rng = target, gaussian, rng
         self.steps, self.angle = 1, np.pi / 2
+        self.efficiency = 1.0
         self.white = white
         self.values, self.kicks = self.evaluate(white)
 
@@ -73,15 +77,39 @@ class Hamiltonian:
         self.steps += max(1, self.steps * 2 // 3)
         return True
 
-    def warm_up(self, iterations: int | None) -> None:
+    def warm_up(self) -> None:
         """Choose the steps and, if the Laplace fit is a poor guide, the whitening."""
         self.tune_steps()
         if self.steps > 2:
-            for _ in range(3):
-                self._rewhiten(max(20, 500 // len(self.white)))
-                self.steps = max(3, self.steps // 2)
-                self.tune_steps()
-        for _ in range(iterations or 0):
+            self._adapt(max(20, 500 // len(self.white)))
+
+    def retune(self) -> bool:
+        if self.retunings == 2:
+            return False
+        self.retunings += 1
+        self.steps = min(_MAX_STEPS, 2 * self.steps + 4)
+        self._adapt(60 * self.retunings)
+        self.take_more_care()
+        return True
+
+    def _adapt(self, iterations: int) -> None:
+        for _ in range(3):
+            self._rewhiten(iterations)
+            self.steps = max(3, self.steps // 2)
+            self.tune_steps()
+
+    def resize(self, chains: int) -> None:
+        """Drop chains, or copy them and let the copies part ways."""
+        copied, chosen = chains > len(self.white), np.arange(chains) % len(self.white)
+        self.white, self.values, self.kicks = (
+            self.white[chosen],
+            self.values[chosen],
+            self.kicks[chosen],
+        )
+        self.discard(copied * int(3 / self.efficiency))
+
+    def discard(self, iterations: int) -> None:
+        for _ in range(iterations):
             self.transition()
 
     def tune_steps(self) -> None:
@@ -98,6 +126,14 @@ class Hamiltonian:
             self.transition()
             visited.append((self.white, self.kicks))
         white, kicks = (np.concatenate(part) for part in zip(*visited, strict=True))
+        # Effective draws a draw, judged from the lag-one correlation of the distance from the centre.
+        spread = np.abs(white - white.mean(0))
+        spread -= spread.mean(0)
+        chains = len(self.white)
+        memory = np.nan_to_num(
+            (spread[chains:] * spread[:-chains]).mean(0) / spread.var(0), nan=1
+        ).max()
+        self.efficiency = float(np.clip(0.7 * (1 - memory) / (1 + memory), 0.05, 1))
         centre, root = kicks.mean(0), np.eye(white.shape[1])  # E z = E ∇r, with less noise
         if len(centre) <= _MAX_METRIC_DIMENSION:
             centre = white.mean(0)
@@ -138,7 +174,11 @@ def sample(
     rng: np.random.Generator,
     transform: Callable[[Array], Array] = lambda draws: draws,
 ) -> Chains:
-    chains = plan.chain_count(efficiency=1)
-    sampler = Hamiltonian(target, laplace, laplace.starts(target, chains, rng), rng)
-    sampler.warm_up(plan.warmup)
-    return run(sampler, plan, chains, 1, transform)
+    # A few chains tune as well as hundreds, and show how many the draws can be shared among.
+    tuning = min(plan.chain_count(efficiency=1), _TUNING_CHAINS)
+    sampler = Hamiltonian(target, laplace, laplace.starts(target, tuning, rng), rng)
+    sampler.warm_up()
+    chains = plan.chain_count(sampler.efficiency)
+    sampler.resize(chains)
+    sampler.discard(plan.warmup or 0)
+    return run(sampler, plan, chains, max(sampler.efficiency, 0.25), transform)

@@ -53,6 +53,8 @@ class _Walk:
     def take_more_care(self) -> bool:
         return False
 
+    retune = take_more_care
+
 
 def random_walk(
     log_density: Callable[[Array], Array],

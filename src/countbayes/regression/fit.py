@@ -260,8 +260,8 @@ class RegressionFit(Result):
             raise InputError("The MLE has no prior. Fit with method='laplace' or 'auto'.")
         return self._model.prior.sample(count, rng)
 
-    def _predictions_of(self, rows: Rows, limits: list[Array] | None = None) -> Predictions:
-        return Predictions(self._model.family, self._parameters, rows, limits)
+    def _predictions_of(self, rows: Rows) -> Predictions:
+        return Predictions(self._model.family, self._parameters, rows)
 
     @cached_property
     def _point(self) -> Array:
@@ -279,7 +279,7 @@ class RegressionFit(Result):
             kind: p.design.recode(p.from_user) for kind, p in self._problem.predictors.items()
         }
         rows = replace(rows, designs=designs)
-        return self._predictions_of(rows, self._limits)
+        return self._predictions_of(rows)
 
     @cached_property
     def _fitted(self) -> Components:

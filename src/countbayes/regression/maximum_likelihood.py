@@ -33,6 +33,7 @@ class Estimate(NamedTuple):
     """Columns that span the directions which the remaining rows leave free."""
     limits: list[Array]
     """For each predictor and row: −1 or 1 if it is infinite, else 0."""
+    log_series: bool
 
 
 def estimate(problem: Problem, start: Array) -> Estimate:
@@ -62,39 +63,69 @@ def estimate(problem: Problem, start: Array) -> Estimate:
         rows, likelihood = np.ones(len(counts), dtype=bool), whole
         if directions or collinear.any():
             rows = ~_settled(problem, limits)
-            active = [rows & (limit == 0) & i for limit, i in zip(limits, informs, strict=True)]
-            if family.floor and len(parts) > 2:
-                active[1] &= limits[0] == 0
+            active = _active(problem, limits)
             likelihood, kept, undetermined = _reduced(whole, limits, active, usable, rows)
         found = _climb(likelihood, start[kept], problem.max_step()[kept])
-        step = _embedded(found.step[:, None], kept)[:, 0]
-        drift = [
-            design.times(step[part]) for design, part in zip(whole.designs, parts, strict=True)
+        point, step = _embedded(np.column_stack([found.point, found.step]), kept).T
+        active = _active(problem, limits)
+        values = [
+            design.times(point[part]) for design, part in zip(whole.designs, parts, strict=True)
         ]
         running = [
-            rows & i & (limit == 0) & (np.abs(moves) > 0.02)
-            for moves, limit, i in zip(drift, limits, informs, strict=True)
+            rows
+            & (np.abs(value) > 10)
+            & ((np.abs(design.times(step[part])) > 0.02) | (np.abs(value) > 25))
+            for design, part, value, rows in zip(whole.designs, parts, values, active, strict=True)
         ]
-        if not found.converged or not np.any(running):
+        running[0][:] = False  # the mean's own separation is settled already
+        # A truncated count can take its mean and theta to 0 together, which has no such limit.
+        log_series = bool(family.floor and len(parts) > 2 and np.any(running[1] & (values[1] < 0)))
+        if log_series or not found.converged:
             break
-        for limit, moves, runs, part in zip(limits, drift, running, parts, strict=True):
-            limit[runs] = np.sign(moves[runs])
-            step[part] *= runs.any()
-        directions.append(np.where(np.abs(step) > 1e-4 * np.abs(step).max(), step, 0))
+        direction = np.concatenate([*map(_runaway, whole.designs, values, active, running)])
+        if not direction.any():
+            break
+        directions.append(direction)
+        for limit, design, part, runs in zip(limits, whole.designs, parts, running, strict=True):
+            limit[runs] = np.sign(design.times(direction[part]).round(6)[runs])
     try:
         root = Gaussian.from_curvature(found.point, found.curvature).root
     except np.linalg.LinAlgError:
         root = np.full(found.curvature.shape, np.nan)
-    point = found.point + found.step * found.converged
+    point = found.point + found.step * (found.converged and not log_series)
     gaussian = Gaussian(_embedded(point[:, None], kept)[:, 0], _embedded(root, kept))
-    converged = bool(found.converged and np.isfinite(root).all() and not np.any(running))
-    return Estimate(gaussian, converged, directions, collinear, undetermined, limits)
+    converged = bool(found.converged and np.isfinite(root).all() and not log_series)
+    return Estimate(gaussian, converged, directions, collinear, undetermined, limits, log_series)
+
+
+def _active(problem: Problem, limits: list[Array]) -> list[Array]:
+    """For each predictor, the rows whose likelihood still depends on it."""
+    family, counts, open_rows = problem.family, problem.observed.counts, ~_settled(problem, limits)
+    return [
+        open_rows
+        & family.informs(kind, counts)
+        & (limit == 0)
+        & (kind != "dispersion" or limits[0] == 0)
+        for kind, limit in zip(family.predictors, limits, strict=True)
+    ]
+
+
+def _runaway(design: Design, values: Array, active: Array, running: Array) -> Array:
+    """The direction that follows the `running` rows outward and leaves the others still.
+
+    It comes from where they are, since so far out Newton's step can be rounding noise.
+    """
+    if not running.any():
+        return np.zeros(design.width)
+    free = null_space(design.gram((active & ~running) * 1.0))
+    pull = free.T @ design.transpose_times(values * running)
+    return np.asarray(free @ np.linalg.lstsq(free.T @ design.gram(running * 1.0) @ free, pull)[0])
 
 
 def _climb(likelihood: Likelihood, start: Array, max_step: Array) -> Maximum:
     if not len(start) or not len(likelihood.counts):
         return Maximum(start, np.zeros(()), np.zeros((len(start),) * 2), start, np.ones((), bool))
-    return maximise(likelihood.derivatives, start, max_step=max_step, tolerance=1e-13)
+    return maximise(likelihood.derivatives, start, max_step=max_step, tolerance=1e-11)
 
 
 def _embedded(matrix: Array, mask: Array) -> Array:

@@ -28,11 +28,15 @@ class Model:
 def profiles(rows: pd.DataFrame, reader: Reader) -> dict[str, tuple[Any, list[Any]]]:
     """Each covariate's median or mode, and its levels or 100 values across its range."""
     found, kinds = {}, reader.columns
-    for name, series in rows[reader.covariates].dropna().items():
-        values, numeric = series.drop_duplicates().sort_values(), series.dtype.kind in "iuf"
+    for name, series in rows.dropna().items():
+        values, numeric = pd.Series(pd.factorize(series, sort=True)[1]), series.dtype.kind in "iuf"
         if numeric and len(values) > 10 and kinds[name] != "category":
             values = np.linspace(values.iloc[0], values.iloc[-1], 100)
-        typical = series.quantile(0.5, interpolation="lower") if numeric else series.mode()[0]
+        typical = (
+            series.quantile(0.5, interpolation="lower")
+            if numeric
+            else series.value_counts().index[0]
+        )
         found[str(name)] = (typical, values.tolist())
     return found
 

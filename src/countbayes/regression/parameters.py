@@ -95,8 +95,13 @@ class Parameters(Immutable):
             )
         if len(dropped := np.flatnonzero(found.collinear)):
             extremes |= dict.fromkeys(map(int, dropped), np.nan)
+            where = " among the positive counts (try it in zeros=)" * problem.family.floor
+            shown = listed(names[j] for j in dropped)
+            notes.append(f"Dropped as collinear with earlier columns{where}: {shown}.")
+        if found.log_series:
             notes.append(
-                f"Dropped as collinear with earlier columns: {listed(names[j] for j in dropped)}."
+                "The positive counts have so long a tail that 'theta' and the intercept fall "
+                "without end. A prior gives finite answers: use method='auto'."
             )
         return replace(
             finite,

@@ -30,8 +30,6 @@ class Predictions:
     family: Family
     parameters: Parameters
     rows: Rows
-    limits: list[Array] | None = None
-    """Where each predictor is infinite, if that is known already."""
 
     @cached_property
     def _designs(self) -> list[tuple[Design, slice]]:
@@ -44,8 +42,8 @@ class Predictions:
         offsets = []
         for i, (design, part) in enumerate(self._designs):
             offset = self.rows.offsets.get(self.family.predictors[i], np.zeros(design.rows))
-            signs = self.limits[i] if self.limits else np.zeros(design.rows)
-            for direction in [] if self.limits else self.parameters.directions:
+            signs = np.zeros(design.rows)
+            for direction in self.parameters.directions:
                 moves = design.times(direction[part])
                 cells = None if design.cells is None else abs(design.cells)
                 size = Design(abs(design.dense), cells, abs(design.coding)).times(

@@ -212,7 +212,9 @@ def observe_table(
     reader = Reader(encoders, exposure if isinstance(exposure, str) else exposure is not None)
     weights = _named(weights, frame, "weights")
     observed = _observe(reader, frame, frame.index, counts, mean.response.name, exposure, weights)
-    return replace(observed, typical=frame.iloc[:: 1 + len(frame) // 10_000].copy(deep=False))
+    return replace(
+        observed, typical=frame.iloc[:: 1 + len(frame) // 10_000][reader.covariates].copy()
+    )
 
 
 def observe_matrix(design: Any, counts: Any, exposure: Any, weights: Any, offset: Any) -> Observed:

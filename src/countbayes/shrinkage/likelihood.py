@@ -19,7 +19,7 @@ def log_likelihoods(counts: Array, exposure: Array, means: Array, shapes: Array)
     """Shape (..., component, row), from rows (..., row) and components (..., component)."""
     counts, exposure = counts[..., None, :], exposure[..., None, :]
     means, shapes = means[..., None], np.minimum(shapes, special.POISSON_THETA)[..., None]
-    if counts.max() > LARGE_COUNT:
+    if not counts.size or counts.max() > LARGE_COUNT:
         return special.negative_binomial_log_pmf(counts, means * exposure, shapes)
     scales = means / shapes
     table = np.log1p(scales * exposure)

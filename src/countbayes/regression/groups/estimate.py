@@ -65,7 +65,8 @@ def fit_groups(
         Plan(plan.draws or 3200, plan.chains).check_size(len(names) + len(marginal.structure.owner))
         count = plan.chain_count(efficiency=0.4)
         sampler = GroupSampler(marginal, prior, sd_priors, laplace, count, rng)
-        sampler.warm_up(plan.warmup)
+        sampler.warm_up()
+        sampler.discard(plan.warmup or 0)
         chains = run(sampler, plan, count, 0.5, lambda draws: draws @ to_user.T, len(names))
         parameters = replace(parameters, chains=chains)
         method, converged = "mcmc", chains.converged

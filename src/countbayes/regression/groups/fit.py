@@ -147,7 +147,7 @@ class GroupedFit(RegressionFit):
     def _point(self) -> Array:
         return np.concatenate([self._parameters.point, self._effects])
 
-    def _predictions_of(self, rows: Rows, limits: list[Array] | None = None) -> Predictions:
+    def _predictions_of(self, rows: Rows) -> Predictions:
         _, starts, sizes = np.unique(self._owner, return_index=True, return_counts=True)
         return GroupedPredictions(
             self._model.family,

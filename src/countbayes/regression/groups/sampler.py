@@ -149,11 +149,15 @@ class GroupSampler(Hamiltonian):
         self.kicks = np.where(accept[:, None], kicks, self.kicks)
         self._set_scales(np.where(accept[:, None], new, old))
 
-    def warm_up(self, iterations: int | None) -> None:
+    def warm_up(self) -> None:
         self.tune_steps()
+        self._adapt(max(8, 250 // len(self.white)))
+
+    def _adapt(self, iterations: int) -> None:
+        """Fit the proposal for the SDs to their draws."""
         for _ in range(2):
             visited = []
-            for _ in range(max(8, 250 // len(self.white))):
+            for _ in range(iterations):
                 self.transition()
                 visited.append(np.exp(self.log_sds))
             sds = np.concatenate(visited[len(visited) // 4 :])
@@ -162,5 +166,3 @@ class GroupSampler(Hamiltonian):
                 sds.mean(0), np.linalg.cholesky(0.9 * np.cov(sds.T) + 0.1 * earlier)
             )
         self.tune_steps()
-        for _ in range(iterations or 0):
-            self.transition()
