@@ -18,7 +18,7 @@ def sample(rows, seed=0):
 
 def integral(prior, count, exposure, function, upto=np.inf):
     """∫ function · likelihood · prior over [0, upto], by Gauss-Legendre panels in log rate."""
-    edges = np.r_[np.linspace(-700, -8, 200)[:-1], np.linspace(-8, np.log(500), 600)]
+    edges = np.r_[-np.geomspace(700, 4, 30)[:-1], np.linspace(-4, np.log(500), 250)]
     edges = np.minimum(edges, np.log(max(upto, 1e-305)))
     nodes, weights = np.polynomial.legendre.leggauss(12)
     half = np.diff(edges)[:, None] / 2

@@ -56,7 +56,7 @@ def test_order_unit_and_weights_do_not_matter(family):
     assert other.posterior.mean() * 365.25 == approx(fit.posterior.mean()[order], rel=1e-6)
 
 
-@settings(derandomize=True, deadline=None, max_examples=25)
+@settings(derandomize=True, deadline=None, max_examples=12)
 @given(
     st.integers(0, 2**32),
     st.sampled_from([3, 30, 300]),

@@ -30,9 +30,11 @@ _LARGEST_GRID = 60
 _PSEUDO_ROWS = 0.25
 """Rows credited to each candidate before stacking, so that few rows cannot rule one out."""
 _FEW_ROWS = 100
-"""Past this the credit fades, since held-out likelihood can then tell candidates apart."""
+"""Past this the credit and the blur fade, since the data can then tell candidates apart."""
 _WIDE_ROWS = 0.5
 """Rows credited to a wide prior, for rates unlike any seen."""
+_BLUR_ROWS = 3.0
+"""This many rows' share of the prior's variance is added to every component."""
 _LOG_SHAPE_MEAN, _LOG_SHAPE_SD = 1.5, 2.0
 
 
@@ -64,7 +66,7 @@ class Auto(RatePrior):
         shares = _stack(np.array([c.held_out[folds > 0] for c in candidates]), folds[folds > 0])
         parts = [(share, c.gammas) for share, c in zip(shares, candidates, strict=True)]
         parts.append((_WIDE_ROWS / total, _wide(rows)))
-        weights, means, shapes = _merge(_blend(parts))
+        weights, means, shapes = _merge(_smooth(_blend(parts), total))
         return Estimate.of(Gammas(weights, means * unit, shapes), converged=True)
 
 
@@ -161,18 +163,32 @@ def _wide(rows: Rows) -> Gammas:
 def _stack(held_out: Array, weights: Array) -> Array:
     """Shares of the candidates, (candidate, row), under a Dirichlet prior as one row for each."""
     exponentiate(held_out)
-    count, credit = len(held_out), _PSEUDO_ROWS * min(_FEW_ROWS / weights.sum(), 1)
-    weights = np.r_[weights, np.full(count, credit)]
+    count = len(held_out)
+    credit = np.full(count, _PSEUDO_ROWS * _fading(weights.sum()))
+    # Two gammas, the second candidate, are flexible yet steady, and keep a credit at any size.
+    credit[1:2] = 2 * _PSEUDO_ROWS
+    weights = np.r_[weights, credit]
     table = np.hstack([held_out, np.eye(count)])
     shares = solve_mixtures(table[None], weights[None] / weights.sum()).proportions[0]
     # A share that only its pseudo-rows earn would slow every posterior and change none.
-    return np.where((shares > 1e-3) | (shares * weights.sum() > 0.5), shares, 0)
+    return np.where((shares > 1e-3) | (shares * weights.sum() > 1), shares, 0)
 
 
 def _blend(parts: list[tuple[float, Gammas]]) -> Gammas:
     scaled = [np.array(part._replace(weights=share * part.weights)) for share, part in parts]
     weights, means, shapes = np.hstack(scaled)
     return Gammas(weights / weights.sum(), means, shapes)
+
+
+def _fading(rows: float) -> float:
+    return min(_FEW_ROWS / rows, 1)
+
+
+def _smooth(gammas: Gammas, rows: float) -> Gammas:
+    """Blur each component, since a few rows cannot place a sharp peak or edge exactly."""
+    variation = min(float(gammas.std() / gammas.mean()) ** 2, 0.3)
+    blur = variation * _BLUR_ROWS * _fading(rows) / max(rows, _FOLDS)
+    return gammas._replace(shapes=1 / (1 / gammas.shapes + blur))
 
 
 def _merge(gammas: Gammas) -> Gammas:

@@ -12,8 +12,9 @@ from countbayes.shrinkage.priors.base import Estimate, Problem, RatePrior
 from countbayes.shrinkage.rows import Rows, compress
 
 _FIRST_ATOMS = 100
-_MOST_ATOMS = 2_000
-_ROUNDS = 14
+_MOST_ATOMS = 400
+"""Data that need more atoms than this in use are too precise to gain from shrinkage."""
+_ROUNDS = 24
 _NEGLIGIBLE_GAIN = 1e-4
 
 
@@ -31,7 +32,8 @@ class NPMLE(RatePrior):
             found = solve_directly(rows, atoms, shapes, nearest_weights(gammas, atoms, shapes))
             gammas = found.gammas.support()
             scores.append(found.log[-1].log_likelihood)
-            if scores[-1] - scores[-3] < _NEGLIGIBLE_GAIN or len(atoms) > _MOST_ATOMS:
+            settled = scores[-1] - scores[-3] < _NEGLIGIBLE_GAIN * max(1, rows.weights.sum() / 1e3)
+            if settled or len(gammas.weights) > _MOST_ATOMS or len(atoms) > 5 * _MOST_ATOMS:
                 break
             # Halve the gaps beside each atom in use, and offer badly fitted rows their own rate.
             used = found.gammas.weights > 0
@@ -42,7 +44,8 @@ class NPMLE(RatePrior):
             worst = worst[shortfall[worst] > 2 + np.log(rows.weights.sum() / rows.weights[worst])]
             atoms = _apart(np.r_[atoms, middles, (rows.counts / rows.exposure)[worst]])
         weights, atoms, shapes = found.gammas
-        return Estimate.on_grid(fit_weights(problem.rows, atoms, shapes, weights))
+        found = fit_weights(problem.rows, atoms, shapes, weights)
+        return Estimate.on_grid(found._replace(converged=found.converged and settled))
 
 
 def _first_atoms(rows: Rows) -> Array:
