@@ -115,3 +115,16 @@ def test_draws_follow_the_distribution():
     assert np.array_equal(posterior.rvs(seed=2), posterior.rvs(seed=2))
     assert prior.rvs(40_000, seed=1).mean() == approx(prior.mean(), abs=6 * prior.std() / 200)
     assert prior.pdf(3) == approx(stats.gamma.pdf(3, [2, 50], scale=[1, 0.1]) @ [0.3, 0.4])
+
+
+@pytest.mark.parametrize("shape", [2e5, 1e9])
+@pytest.mark.parametrize("z", [-12, -6, 0.3, 6])
+def test_far_tails_of_sharp_gammas_against_mpmath(shape, z):
+    prior, sd = cb.GammaMixture(1, shape, shape), shape**-0.5
+    with mpmath.workdps(40):
+        a = mpmath.mpf(shape)
+        constant = a * mpmath.log(a) - mpmath.loggamma(a)
+        edges = [1 + sd * (z + np.sign(z) * step) for step in (0, 0.2, 0.5, 1, 2, 4, 12)]
+        truth = mpmath.quad(lambda t: mpmath.exp(constant + (a - 1) * mpmath.log(t) - a * t), edges)
+    found = prior.sf(edges[0]) if z > 0 else prior.cdf(edges[0])
+    assert found == approx(abs(float(truth)), rel=1e-8, abs=0)

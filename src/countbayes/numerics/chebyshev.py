@@ -33,7 +33,7 @@ def interpolate_groups(
     """`function(groups, points)`, of shape (rows, outputs), which is smooth within each group.
 
     Rows come sorted by group, then point. A panel whose last coefficients exceed `tolerance` is
-    halved; one with few rows is evaluated directly.
+    split; one with few rows is evaluated directly.
     """
     nodes, transform = interpolation_rule(_PANEL_NODES)
     starts = np.flatnonzero(np.r_[True, groups[1:] != groups[:-1]])
@@ -51,19 +51,27 @@ def interpolate_groups(
         at = centres[:, None] + radii[:, None] * nodes
         values = function(np.repeat(groups[starts], len(nodes)), at.ravel())
         coefficients = transform @ values.reshape(*at.shape, -1)
-        smooth = np.abs(coefficients[:, -3:]).max((1, 2)) < tolerance
+        errors = np.abs(coefficients[:, -3:]).max((1, 2))
+        smooth = errors < tolerance
         for panel in np.flatnonzero(smooth):
             part = slice(starts[panel], stops[panel])
             scaled = (points[part] - centres[panel]) / radii[panel]
             pieces.append((part, chebyshev.chebval(scaled, coefficients[panel]).T))
             direct[part] = False
-        starts, stops, centres = starts[~smooth], stops[~smooth], centres[~smooth]
-        halves = zip(starts, stops, centres, strict=True)
-        cuts = np.array([a + max(1, np.searchsorted(points[a:b], c)) for a, b, c in halves], int)
-        starts, stops = np.r_[starts, cuts], np.r_[cuts, stops]
+        rough = zip(starts[~smooth], stops[~smooth], errors[~smooth], strict=True)
+        cuts = [a + _cuts(points[a:b], error, tolerance) for a, b, error in rough]
+        starts = np.array([cut for edges in cuts for cut in edges[:-1]], dtype=int)
+        stops = np.array([cut for edges in cuts for cut in edges[1:]], dtype=int)
     if direct.any():
         pieces.append((direct, function(groups[direct], points[direct])))
     result = np.empty((len(groups), pieces[0][1].shape[1]))
     for rows, values in pieces:
         result[rows] = values
     return result
+
+
+def _cuts(points: Array, error: float, tolerance: float) -> Array:
+    """Edges of equal sub-panels. The log of the error falls about in proportion to their number."""
+    parts = int(np.ceil(2.0 * np.log(tolerance) / np.log(np.fmin(error, 1e-2))))
+    inner = np.searchsorted(points, np.linspace(points[0], points[-1], parts + 1)[1:-1])
+    return np.unique([0, *np.maximum(inner, 1), len(points)])

@@ -166,7 +166,11 @@ def _checked_matrix(matrix: Any) -> tuple[Any, pd.Index, pd.Index | None]:
     names = getattr(matrix, "column_names", getattr(matrix, "columns", None))
     labels = matrix.index if isinstance(matrix, pd.DataFrame) else None
     if isinstance(matrix, dict):
-        return _checked_matrix(pd.DataFrame(matrix))
+        try:
+            frame = pd.DataFrame(matrix)
+        except ValueError:
+            raise InputError("The columns of 'matrix' must be sequences of one length.") from None
+        return _checked_matrix(frame)
     stored_sparsely = labels is not None and matrix.size and hasattr(matrix, "sparse")
     if stored_sparsely and all(dtype.fill_value == 0 for dtype in matrix.dtypes):
         matrix = matrix.sparse.to_coo()

@@ -16,7 +16,7 @@ from countbayes.predictive import CountDistribution
 from countbayes.results import Result
 from countbayes.shrinkage import checks, decisions
 from countbayes.shrinkage.likelihood import total_log_likelihood
-from countbayes.shrinkage.mixture import GammaMixture
+from countbayes.shrinkage.mixture import GammaMixture, checked_rate
 from countbayes.shrinkage.posterior import RatePosterior
 from countbayes.shrinkage.priors.base import Estimate
 from countbayes.shrinkage.rows import Rows
@@ -115,7 +115,7 @@ class ShrinkageFit(Result):
         if above is None:
             probability = self.posterior.cdf(check_between("below", below), inclusive=False)
         else:
-            probability = self.posterior.sf(0 if above == 0 else check_between("above", above))
+            probability = self.posterior.sf(checked_rate("above", above))
         q_value = decisions.q_values(probability, self.weights)
         return self._frame(probability=probability, q_value=q_value, flagged=q_value <= fdr)
 

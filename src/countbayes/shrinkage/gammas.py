@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from countbayes.numerics import Array
+from countbayes.numerics.incomplete_gamma import HUGE_SHAPE, gamma_tail
 from countbayes.numerics.special import LOG_TWO_PI, stirling_remainder
 
 _LOG_TINY = -745.0
@@ -48,9 +49,8 @@ class Gammas(NamedTuple):
         below = self.means <= rate if inclusive else self.means < rate
         tails = (below != upper).astype(float)
         smooth = np.isfinite(self.shapes[:, 0])
-        shapes = self.shapes[smooth]
-        incomplete = special.gammaincc if upper else special.gammainc
-        tails[smooth] = incomplete(shapes, shapes * (np.maximum(rate, 0) / self.means[smooth]))
+        ratio = np.maximum(rate, 0) / self.means[smooth]
+        tails[smooth] = gamma_tail(self.shapes[smooth], ratio, upper=upper)
         return np.asarray(np.minimum((self.weights * tails).sum(0), 1))
 
     def quantile(self, level: float) -> Array:
@@ -114,7 +114,7 @@ def _invert_tail(mixture: Gammas, target: Array, upper: bool) -> Array:
     mean, rows, sign = mixture.mean(), len(target), -1 if upper else 1
     matched = (mean / mixture.std()) ** 2 if len(mixture.shapes) > 1 else mixture.shapes[0]
     guess = (special.gammainccinv if upper else special.gammaincinv)(matched, target) / matched
-    if len(mixture.shapes) == 1:
+    if len(mixture.shapes) == 1 and (matched.max() <= HUGE_SHAPE or target.min() > 1e-4):
         return np.asarray(mean * guess)
     low, high = np.full(rows, _LOG_TINY), -np.log(target if upper else 1 - target)  # Markov
     point = np.fmin(np.fmax(np.log(guess), -20), high)
@@ -125,7 +125,7 @@ def _invert_tail(mixture: Gammas, target: Array, upper: bool) -> Array:
     for iteration in range(200):
         weights, inverse_means, shapes, peaks = pairs
         ratio = np.exp(point)[row] * inverse_means
-        tails = (special.gammaincc if upper else special.gammainc)(shapes, shapes * ratio)
+        tails = gamma_tail(shapes, ratio, upper=upper)
         densities = weights * np.exp(peaks + shapes * (np.log(ratio) - (ratio - 1)))
         tail = np.bincount(row, weights * tails, rows)
         slope = sign * np.bincount(row, densities, rows) / tail

@@ -34,7 +34,7 @@ def solve_directly(rows: Rows, means: Array, shapes: Array, start: Array | None 
 
 def fit_weights(rows: Rows, means: Array, shapes: Array, start: Array | None = None) -> GridFit:
     """Solve on compressed rows, then correct that problem's gradient until the exact gap closes."""
-    small = compress(rows, shapes.max())
+    small = compress(rows, shapes.max(), most=min(20_000, _LARGEST_TABLE // len(means)))
     if small is rows:
         return solve_directly(rows, means, shapes, start)
     total = float(rows.weights.sum())

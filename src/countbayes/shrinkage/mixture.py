@@ -1,13 +1,20 @@
 """`GammaMixture`: the prior on rates, whatever its family."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import xlogy
 
-from countbayes.errors import InputError, check_limit, check_whole, tail_probabilities
+from countbayes.errors import (
+    InputError,
+    check_between,
+    check_limit,
+    check_whole,
+    tail_probabilities,
+)
 from countbayes.numerics import Array, Seed, generator
 from countbayes.numerics.threads import map_rows, numerical
 from countbayes.predictive import arguments
@@ -23,6 +30,11 @@ def parameter_column(values: Any, name: str, size: int | None = None, zero: bool
     cure = f"Give a finite number {'of at least' if zero else 'above'} 0."
     refuse_rows(~valid, column, name, None, cure)
     return column
+
+
+def checked_rate(option: str, value: Any) -> float:
+    is_zero = isinstance(value, Real) and value == 0
+    return 0.0 if is_zero else check_between(f"{option}, unless 0,", value)
 
 
 def probabilities(q: Any) -> Array:

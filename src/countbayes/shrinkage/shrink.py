@@ -87,6 +87,8 @@ def _checked_rows(
     counts = columns.counts_column(counts, name, columns.row_labels(counts))
     if not len(counts):
         raise InputError(f"Column {name!r} is empty. Give at least one row.")
+    if labels is not None and len(labels) != len(counts):
+        labels = None  # a length check below names the column at fault
     exposure = columns.exposure_column(1 if exposure is None else exposure, len(counts), labels)
     columns.check_zero_exposure(counts, exposure, labels, name)
     if truncated:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logit
 
-from countbayes.errors import InputError, check_between
+from countbayes.errors import InputError
+from countbayes.shrinkage.mixture import checked_rate
 from countbayes.shrinkage.parametric import Model, matched_point, moment_start
 from countbayes.shrinkage.priors.base import Estimate, Problem, RatePrior
 from countbayes.shrinkage.priors.gamma import Gamma
@@ -20,8 +21,7 @@ class PointGamma(RatePrior):
     allows_truncation = True
 
     def __post_init__(self) -> None:
-        if not np.isscalar(self.at) or self.at != 0:
-            check_between("at, if not 0,", self.at)
+        checked_rate("at", self.at)
 
     def estimate(self, problem: Problem) -> Estimate:
         rows, truncated, start = problem
