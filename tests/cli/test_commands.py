@@ -196,7 +196,7 @@ def test_a_saved_shrinkage_predicts_known_and_new_units():
     Path("next.csv").write_text("Unit,t\nother,3\n007,2\n")
     found = table("predict", "model.cb", "next.csv", "--id", "Unit", "--exposure", "t")
     np.testing.assert_allclose(found["mean"], [3 * 2, 2 * MEANS[0]])
-    assert "--id" in run("predict", "model.cb", "next.csv", "--exposure", "t", status=2).stderr
+    assert "--id" in run("predict", "model.cb", "next.csv", status=2).stderr
 
 
 @pytest.mark.parametrize("by", [None, "region"])
@@ -220,3 +220,11 @@ def test_adjusted_shrinkage_equals_the_library(policies, by):
         rtol=1e-6,
     )
     assert "claims" in Path("page.html").read_text(encoding="utf-8")
+
+
+def test_an_adjusted_model_remembers_its_units():
+    run(*SHRINK, "--id", "Unit", "--adjust", "log(t)", "--prior", "gamma", "--save", "model.cb")
+    fit = cb.shrink_adjusted("n ~ log(t)", UNITS, exposure="t", prior="gamma")
+    np.testing.assert_allclose(
+        table("predict", "model.cb", "units.csv")["mean"], fit.predict().mean()
+    )

@@ -88,10 +88,13 @@ class AdjustedFit(ShrinkageFit):
         return ShrinkageFit(*_shrinkage_fields(self))
 
     @numerical
-    def predict(self, new: Any = None, *, exposure: Any = None) -> CountDistribution:  # type: ignore[override]
+    def predict(
+        self, new: Any = None, *, exposure: Any = None, units: Any = None
+    ) -> CountDistribution:  # type: ignore[override]
         """The next count of each row of `new`; without it, of each unit over the same exposure.
 
-        A row takes its unit's posterior if its `by` label is known, and the prior otherwise.
+        A row takes its unit's posterior if its `by` label is known, and the prior otherwise. For
+        a fit without `by`, `units` gives each new row the label of a fitted row.
         """
         if new is None:
             if exposure is not None:
@@ -103,13 +106,18 @@ class AdjustedFit(ShrinkageFit):
             expected["estimate"].to_numpy(),
             np.nan_to_num((expected["sd"] / expected["estimate"]).to_numpy() ** 2),
         )
-        # One more unit, with no history, stands for all the new ones.
-        units = np.full(len(means), len(self.counts))
-        if self.by is not None:
-            units[rows.complete] = np.minimum(rows.groups[self.by], len(self.counts))
+        places = np.full(len(means), len(self.counts))
+        if units is not None:
+            keys = pd.DataFrame(units)
+            if len(keys) != len(means):
+                raise InputError(f"units has {len(keys):,} labels for {len(means):,} rows.")
+            places = self.places(keys)
+        elif self.by is not None:
+            places[rows.complete] = rows.groups[self.by]
+        history = np.r_[self.exposure, 0][np.minimum(places, len(self.counts))]
         # The coefficients' uncertainty counts as far as the unit's own history leaves it.
-        variances /= (1 + np.r_[self.exposure, 0][units] * self.prior.std() ** 2) ** 2
-        plain = self.posterior.counts_at(means, units)
+        variances /= (1 + history * self.prior.std() ** 2) ** 2
+        plain = self.posterior.counts_at(means, places)
 
         def components(positions: Array) -> Components:
             found = plain.components(positions)

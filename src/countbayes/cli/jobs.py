@@ -58,13 +58,14 @@ class Output:
         if self.path is not None:
             writing.writer_for(self.path)
 
-    def keep(self, fit: Any) -> None:
+    def keep(self, fit: Any, **findings: Any) -> None:
         if self.model is not None:
             cb.save(fit, self.model)
             tell(f"Saved the model to {self.model}.")
         if self.report is not None:
             with working("Writing the report"):
-                cb.report(fit, self.report, source=shlex.join(["countbayes", *sys.argv[1:]]))
+                command = shlex.join(["countbayes", *sys.argv[1:]])
+                cb.report(fit, self.report, source=command, level=self.level, **findings)
             tell(f"Wrote the report to {self.report}.")
 
     def deliver(self, heading: list[str], table: pd.DataFrame, *, converged: bool) -> None:
@@ -158,7 +159,8 @@ def shrink(
             raise InputError("--weights and --truncated do not work with --adjust or --by.")
         if by is not None and set(ids) - {by}:
             raise InputError("With --by the result has one row a unit, named by it. Drop --id.")
-        formula = f"`{count}` ~ {(adjust or '1').lstrip('~ ')}"
+        response = count if count.isidentifier() else f"`{count}`"
+        formula = f"{response} ~ {(adjust or '1').lstrip('~ ')}"
         named, others = formula_columns(formula, response=True)
         kinds |= named
     data = source.read(kinds | _numbers(count, exposure, weights), others=others)
@@ -193,7 +195,7 @@ def shrink(
         heading += (
             fit.coefficients(level=output.level).to_string(float_format=format_number).split("\n")
         )
-    output.keep(fit)
+    output.keep(fit, above=above, below=below, fdr=fdr)
     output.deliver(heading, with_ids(data, ids, results), converged=fit.converged)
 
 

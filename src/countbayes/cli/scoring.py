@@ -10,8 +10,7 @@ from countbayes.cli.jobs import Output, Source, with_ids
 from countbayes.cli.terminal import working
 from countbayes.errors import InputError
 from countbayes.tables.cells import Kind
-from countbayes.tables.columns import exposure_column, refuse_rows
-from countbayes.tables.grouping import match_levels
+from countbayes.tables.columns import exposure_column
 
 
 def predict(
@@ -19,25 +18,34 @@ def predict(
 ) -> None:
     output.check(source, model)
     fit = cb.load(model)
-    kinds: dict[str, Kind] = dict.fromkeys(ids, "text")
-    if isinstance(fit, cb.RegressionFit | cb.AdjustedFit):
-        kinds |= fit.columns
-        if exposure is not None:  # it replaces the model's own column
-            kinds = {name: kinds[name] for name in [*ids, *fit.covariates]}
-    elif not isinstance(fit, cb.ShrinkageFit):
+    if not isinstance(fit, cb.RegressionFit | cb.ShrinkageFit):
         raise InputError("predict needs a model saved by `countbayes regress` or `shrink`.")
-    data = source.read(
-        kinds | ({} if exposure is None else {exposure: "number"}),
-        others=not kinds and exposure is None,
-    )
+    keys = _keys(fit)
+    ids = ids or keys
+    kinds: dict[str, Kind] = dict.fromkeys([*ids, *keys], "text")
+    if isinstance(fit, cb.RegressionFit | cb.AdjustedFit):
+        # A named exposure replaces the model's own column.
+        kinds |= {
+            name: kind
+            for name, kind in fit.columns.items()
+            if not exposure or name in fit.covariates
+        }
+    elif exposure is None or not keys:
+        raise InputError(
+            "A shrinkage model predicts by id: fit it with --id, and give --exposure here."
+        )
+    kinds |= {} if exposure is None else {exposure: "number"}
+    data = source.read(kinds, others=not kinds)
     with working("Predicting"):
         sizes = None if exposure is None else data[exposure]
-        if isinstance(fit, cb.RegressionFit | cb.AdjustedFit):
-            counts = fit.predict(
-                data[[name for name in fit.columns if name in data]], exposure=sizes
-            )
+        if isinstance(fit, cb.RegressionFit):
+            counts = fit.predict(data[list(fit.columns.keys() & kinds.keys())], exposure=sizes)
+        elif isinstance(fit, cb.AdjustedFit):
+            counts = fit.predict(data, exposure=sizes, units=data[keys] if keys else None)
         else:
-            counts = _next_period(fit, data[ids], sizes)
+            counts = fit.posterior.counts_at(
+                exposure_column(sizes, len(data), data.index), fit.places(data[keys])
+            )
         lower, upper = counts.interval(output.level)
         columns = {"mean": counts.mean(), "sd": counts.std(), "lower": lower, "upper": upper}
         table = pd.DataFrame(columns | {"p_zero": counts.pmf(0)}, index=data.index)
@@ -45,17 +53,7 @@ def predict(
     output.deliver(heading, with_ids(data, ids, table), converged=fit.converged)
 
 
-def _next_period(fit: Any, ids: pd.DataFrame, exposure: pd.Series | None) -> Any:
-    if exposure is None:
-        raise InputError("Name the column with each row's next exposure: --exposure COLUMN.")
-    if fit.labels is None or list(fit.labels.names) != list(ids.columns) or ids.empty:
-        raise InputError(
-            "Rows are matched to a shrinkage model by their ids. Give `shrink` and `predict` the "
-            "same --id."
-        )
-    if not fit.labels.is_unique:
-        raise InputError("The model has repeated ids. Fit it with --by, to pool each unit's rows.")
-    for name, values in ids.items():
-        refuse_rows(values.isna().to_numpy(), values, name, ids.index, "Every row needs its id.")
-    sizes = exposure_column(exposure, len(ids), ids.index)
-    return fit.posterior.counts_at(sizes, match_levels(ids, fit.labels))
+def _keys(fit: Any) -> list[str]:
+    """The columns that --id or --by made the labels of a shrinkage model's units."""
+    labels = getattr(fit, "labels", None)
+    return [] if labels is None else [name for name in labels.names if name not in (None, "row")]

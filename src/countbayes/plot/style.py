@@ -117,6 +117,8 @@ def finish(first: Axes) -> Figure:
         axes.tick_params(labelsize=9)
         axes.grid(color="#E8E8E8", linewidth=0.6)
         axes.set_axisbelow(True)
+        if axes.get_xscale() == "log" and axes.get_xlim()[1] > 10 * axes.get_xlim()[0]:
+            axes.tick_params(axis="x", which="minor", labelbottom=False)  # they would overlap
     entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()

@@ -20,7 +20,8 @@ from countbayes.shrinkage.mixture import GammaMixture, checked_rate
 from countbayes.shrinkage.posterior import RatePosterior
 from countbayes.shrinkage.priors.base import Estimate
 from countbayes.shrinkage.rows import Rows
-from countbayes.tables.columns import counts_column, exposure_column
+from countbayes.tables.columns import counts_column, exposure_column, refuse_rows
+from countbayes.tables.grouping import match_levels
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -124,6 +125,15 @@ class ShrinkageFit(Result):
         """Each row's expected rank among the rows, with an interval; 1 is the highest rate."""
         estimate, lower, upper = decisions.rank_summary(self.posterior, level, seed)
         return self._frame(estimate=estimate, lower=lower, upper=upper)
+
+    def places(self, labels: pd.DataFrame) -> Array:
+        """The position of the fitted row with each label; past the last for an unknown label."""
+        known = pd.RangeIndex(len(self.counts)) if self.labels is None else self.labels
+        if not known.is_unique or known.nlevels != labels.shape[1]:
+            raise InputError("The fitted rows need one distinct id each. Pool repeated ids first.")
+        for name, values in labels.items():
+            refuse_rows(values.isna().to_numpy(), values, str(name), labels.index, "Give its id.")
+        return match_levels(labels, known)
 
     def predict(self, exposure: Any = None) -> CountDistribution:
         """Each row's count in a next period of the given exposure; by default, its own again."""
