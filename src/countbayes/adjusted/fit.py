@@ -88,9 +88,9 @@ class AdjustedFit(ShrinkageFit):
         return ShrinkageFit(*_shrinkage_fields(self))
 
     @numerical
-    def predict(
+    def predict(  # type: ignore[override]
         self, new: Any = None, *, exposure: Any = None, units: Any = None
-    ) -> CountDistribution:  # type: ignore[override]
+    ) -> CountDistribution:
         """The next count of each row of `new`; without it, of each unit over the same exposure.
 
         A row takes its unit's posterior if its `by` label is known, and the prior otherwise. For
