@@ -14,7 +14,7 @@ import traceback
 from importlib import metadata
 from pathlib import Path
 
-from benchmarks import group_rows, regression_rows, shrinkage_rows
+from benchmarks import command_rows, group_rows, regression_rows, shrinkage_rows
 from benchmarks.measure import HEADER, Line
 from benchmarks.peers import CORES
 
@@ -32,6 +32,7 @@ ROWS = {
     "11": group_rows.one_group,
     "12": group_rows.three_groups,
     "units": group_rows.many_units,
+    "cli": command_rows.overheads,
     "warm": shrinkage_rows.warm_start,
     "factor": regression_rows.many_levels,
 }

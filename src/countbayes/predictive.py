@@ -60,7 +60,7 @@ class Components(NamedTuple):
             return np.asarray(value)
         value = value + np.log(self.scale())
         at_zero = np.log(self.zero) if self.truncated else np.logaddexp(np.log(self.zero), value)
-        return np.where(counts == 0, at_zero, value)
+        return np.asarray(np.where(counts == 0, at_zero, value))
 
     def tail(self, counts: Array, *, upper: bool) -> Array:
         if not self.truncated and not np.any(self.zero):

@@ -50,7 +50,9 @@ def test_elimination_matches_dense_algebra():
         factor.solve(vectors), np.linalg.solve(dense, vectors[..., None])[..., 0]
     )
     np.testing.assert_allclose(factor.log_determinant, np.linalg.slogdet(dense)[1])
-    variances = structure.row_variances(*factor.nested_total(), np.linalg.inv(factor.schur[0]))
+    variances = structure.row_variances(
+        *factor.nested_total(), factor.inverse[0].T @ factor.inverse[0]
+    )
     np.testing.assert_allclose(variances, np.diag(matrix @ np.linalg.inv(dense[0]) @ matrix.T))
 
 

@@ -116,7 +116,7 @@ def run(
             segments.clear()  # draws made with the coarser steps may have missed a region
             continue
         segments.append(segment)
-        draws = np.concatenate([part.draws for part in segments], axis=1)
+        draws = np.hstack([part.draws for part in segments]) if segments[1:] else segment.draws
         accepted = sum(part.acceptance_rate * part.draws.shape[1] for part in segments)
         divergences = sum(part.divergences for part in segments)
         main, latent = (

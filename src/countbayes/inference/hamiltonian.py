@@ -22,14 +22,13 @@ _MAX_METRIC_DIMENSION = 400
 class Hamiltonian:
     """Lockstep chains, and their warm-up."""
 
-    retunings = 0
+    retunings, efficiency, wanted_acceptance = 0, 1.0, 0.85
 
     def __init__(
         self, target: Target, gaussian: Gaussian, white: Array, rng: np.random.Generator
     ) -> None:
         self.target, self.gaussian, self.rng = target, gaussian, rng
         self.steps, self.angle = 1, np.pi / 2
-        self.efficiency = 1.0
         self.white = white
         self.values, self.kicks = self.evaluate(white)
 
@@ -65,16 +64,18 @@ class Hamiltonian:
         return np.asarray(error)
 
     def advance(self, iterations: int) -> Segment:
-        errors, draws = zip(
-            *((self.transition(), self.position()) for _ in range(iterations)), strict=True
-        )
-        acceptance, divergences = _judge(np.array(errors))
-        return Segment(np.stack(draws, axis=1), float(acceptance.mean()), divergences)
+        errors = np.empty((iterations, len(self.white)))
+        draws = np.empty((len(self.white), iterations, self.position().shape[1]))
+        for iteration in range(iterations):
+            errors[iteration] = self.transition()
+            draws[:, iteration] = self.position()
+        acceptance, divergences = _judge(errors)
+        return Segment(draws, float(acceptance.mean()), divergences)
 
     def take_more_care(self) -> bool:
         if self.steps >= _MAX_STEPS:
             return False
-        self.steps += max(1, self.steps * 2 // 3)
+        self.steps += max(1, self.steps // 2)
         return True
 
     def warm_up(self) -> None:
@@ -112,11 +113,15 @@ class Hamiltonian:
         for _ in range(iterations):
             self.transition()
 
+    def _window(self) -> int:
+        """Iterations that judge a step size; a stiff target needs more to show its divergences."""
+        return max(3, min(10 * self.steps, 120 * self.steps // len(self.white)))
+
     def tune_steps(self) -> None:
         while True:
-            window = max(3, min(10 * self.steps, 120 * self.steps // len(self.white)))
+            window = self._window()
             acceptance, divergences = _judge(np.array([self.transition() for _ in range(window)]))
-            good = acceptance.mean() > 0.85 and acceptance.mean(0).min() > 0.2
+            good = acceptance.mean() > self.wanted_acceptance and acceptance.mean(0).min() > 0.2
             if (good and not divergences) or not self.take_more_care():
                 return
 
@@ -126,7 +131,7 @@ class Hamiltonian:
             self.transition()
             visited.append((self.white, self.kicks))
         white, kicks = (np.concatenate(part) for part in zip(*visited, strict=True))
-        # Effective draws a draw, judged from the lag-one correlation of the distance from the centre.
+        # Effective draws a draw, from the lag-one correlation of the distance from the centre.
         spread = np.abs(white - white.mean(0))
         spread -= spread.mean(0)
         chains = len(self.white)

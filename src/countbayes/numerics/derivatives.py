@@ -25,21 +25,25 @@ def negative_binomial_kernel(counts: Array, log_mean: Array, log_theta: Array, o
     odds = np.exp(log_odds)
     spread = np.log1p(odds)
     # The subtraction saves a logarithm, but huge counts would magnify its rounding.
-    value = log_odds - spread if counts.max(initial=0) < 1e7 else -np.log1p(1 / odds)
+    small = counts.max(initial=0) < 1e7
+    value = np.subtract(log_odds, spread, out=log_odds) if small else -np.log1p(1 / odds)
     value *= counts
-    spread *= theta
-    value -= spread
+    spread *= -theta
+    value += spread
     if order == 0:
         return Jet(value, [], [])
+    score = odds * -theta
+    score += counts
+    if order == 1:  # samplers spend their time here, so the arrays are reused
+        odds += 1
+        score /= odds
+        spread -= score
+        return Jet(value, [score, spread], [])
     failure = 1 / (1 + odds)
-    mean = theta * odds
-    score = (counts - mean) * failure
-    theta_score = -score - spread
-    if order == 1:
-        return Jet(value, [score, theta_score], [])
-    cross = score * odds * failure
-    bend = -(counts + theta) * odds * failure**2
-    return Jet(value, [score, theta_score], [[bend], [cross, mean * failure - spread - cross]])
+    score *= failure
+    share = odds * failure
+    bend, cross = -(counts + theta) * share * failure, score * share
+    return Jet(value, [score, spread - score], [[bend], [cross, theta * share + spread - cross]])
 
 
 def negative_binomial_coefficient(counts: Array, log_theta: Array, order: int) -> Jet:

@@ -63,7 +63,9 @@ class Design:
 
     def raw_times(self, raw: Array) -> Array:
         product = np.dot(self.dense.T, raw[: len(self.dense)])
-        if self.cells is not None:
+        if self.cells is not None and self._is_indicator:
+            product += raw[len(self.dense) :].take(self.cells.indices, axis=0)
+        elif self.cells is not None:
             product += self.cells @ raw[len(self.dense) :]
         return np.asarray(product)
 
@@ -92,6 +94,10 @@ class Design:
     @cached_property
     def _one_entry_a_row(self) -> bool:
         return bool(np.all(np.diff(self.cells.indptr) == 1))
+
+    @cached_property
+    def _is_indicator(self) -> bool:
+        return self._one_entry_a_row and bool(np.all(self.cells.data == 1))
 
     def code_gram(self, quarters: list[Any], other: "Design") -> Array:
         both_dense, dense_cells, cells_dense, both_cells = quarters

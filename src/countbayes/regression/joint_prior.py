@@ -12,6 +12,7 @@ from countbayes.errors import InputError, listed, suggest
 from countbayes.inference.custom import covariance_root
 from countbayes.inference.newton import Derivatives
 from countbayes.numerics import Array
+from countbayes.numerics.special import LOG_TWO_PI
 from countbayes.regression.densities import Bell, Density, LogOfPositive, TowardPoisson
 from countbayes.regression.design import compact
 from countbayes.regression.identification import independent_columns
@@ -50,6 +51,10 @@ class JointPrior:
     def flat(self) -> Array:
         return np.array([density is None for density in self.densities])
 
+    @cached_property
+    def _is_normal(self) -> bool:
+        return set(self.densities) == {Bell()}
+
     def _jets(self, points: Array) -> tuple[Array, Array, Array]:
         standard = points @ self.matrix.T - self.centre
         values, slopes, bends = np.zeros((3, *standard.shape))
@@ -59,7 +64,11 @@ class JointPrior:
 
     def batch(self, points: Array, order: int) -> tuple[Array, Array]:
         """Log densities, less `log_jacobian`, and their gradients if `order` is 1."""
-        values, slopes, _ = self._jets(points)
+        if self._is_normal:  # the usual case, and a sampler asks at every step
+            slopes = self.centre - points @ self.matrix.T
+            values = -0.5 * (np.vecdot(slopes, slopes) + len(self.centre) * LOG_TWO_PI)
+        else:
+            values, slopes, _ = self._jets(points)
         return values, slopes @ self.matrix if order else slopes
 
     def derivatives(self, point: Array) -> Derivatives:

@@ -10,9 +10,10 @@ import numpy as np
 from countbayes.inference.newton import Derivatives
 from countbayes.numerics import Array
 from countbayes.numerics.derivatives import Jet, negative_binomial_coefficient
-from countbayes.numerics.threads import slices, threaded_sum
+from countbayes.numerics.threads import slices, threaded_map, threaded_sum
 from countbayes.regression.design import BLOCK_ROWS, Design
 from countbayes.regression.families import Family
+from countbayes.regression.theta_term import ThetaTerm
 
 # Rows × points in one tile, so that a family's work arrays stay in the core's cache.
 _TILE = 32_768
@@ -72,12 +73,9 @@ class Likelihood:
         ]
 
     @cached_property
-    def _count_table(self) -> tuple[Array, Array] | None:
-        """With one theta for all rows, its gamma functions need only the distinct counts."""
-        if "dispersion" not in self.family.predictors or not self._constant[1]:
-            return None
-        values, inverse = np.unique(self.counts, return_inverse=True)
-        return values[:, None], np.bincount(inverse, self.row_weights)
+    def _shared_theta(self) -> ThetaTerm | None:
+        shared = "dispersion" in self.family.predictors and self._constant[1]
+        return ThetaTerm(self.counts, self.row_weights) if shared else None
 
     def _split(self, size: int) -> list[_Block]:
         if size not in self._blocks:
@@ -102,7 +100,7 @@ class Likelihood:
                 values += offset
             predictors.append(values)
         jet = self.family.kernel(block.counts, predictors, order)
-        if "dispersion" in self.family.predictors and self._count_table is None:
+        if "dispersion" in self.family.predictors and self._shared_theta is None:
             extra = negative_binomial_coefficient(block.counts, predictors[1], order)
             jet.value[...] += extra.value
             if order > 0:
@@ -135,15 +133,14 @@ class Likelihood:
             gram = self.designs[i].code_gram(sums[4 * index : 4 * index + 4], self.designs[j])
             hessian[self.parts[i], self.parts[j]] = gram
             hessian[self.parts[j], self.parts[i]] = gram.T
-        if self._count_table is not None:
-            (counts, totals), part = self._count_table, self.parts[1]
-            row = self.designs[1].dense[:, 0] @ self.designs[1].coding
-            extra = negative_binomial_coefficient(counts, points[:, part] @ row, order)
-            values = values + totals @ extra.value
+        if self._shared_theta is not None:
+            part, row = self.parts[1], self.designs[1].dense[:, 0] @ self.designs[1].coding
+            extra = self._shared_theta(points[:, part] @ row, order)
+            values = values + extra.value
             if order > 0:
-                gradients[part] += np.outer(row, totals @ extra.first[0])
+                gradients[part] += row[:, None] * extra.first[0]
             if order > 1:
-                hessian[part, part] += np.outer(row, row) * (totals @ extra.second[0][0])
+                hessian[part, part] += np.outer(row, row) * extra.second[0][0]
         return values, gradients, hessian
 
     def derivatives(self, point: Array) -> Derivatives:
@@ -152,9 +149,15 @@ class Likelihood:
 
     def batch(self, points: Array, order: int) -> tuple[Array, Array]:
         """Values and, if `order` is 1, gradients, for each row of `points`."""
-        groups = [points[part] for part in slices(len(points), 64)]
-        size = tile_rows(self.designs[0], len(groups[-1]), _TILE)
-        values, gradients, _ = zip(*(self._sums(g, order, size) for g in groups), strict=True)
+        rows, cells = len(self.counts), self.designs[0].cells
+        groups = [points[part] for part in slices(len(points), max(64, _TILE // rows))]
+        # A tile must be large enough to repay a sum over all the cells.
+        size = max(tile_rows(len(groups[-1]), _TILE), 0 if cells is None else 2 * cells.shape[1])
+        if rows <= 2 * size:  # the threads share out the points instead of the rows
+            sums = threaded_map(lambda group: self._sums(group, order, rows), groups)
+        else:
+            sums = [self._sums(group, order, size) for group in groups]
+        values, gradients, _ = zip(*sums, strict=True)
         return np.concatenate(values), np.concatenate(gradients, axis=1).T
 
     def shifted(self, shift: Array) -> "Likelihood":
@@ -166,9 +169,11 @@ class Likelihood:
         """The part of the log-likelihood that the family's kernel leaves out."""
         if "dispersion" not in self.family.predictors:
             return 0.0
-        counts, weights = self._count_table or (self.counts, self.row_weights)
-        log_theta = predictors[1][:1] if self._count_table else predictors[1]
-        return float(weights @ negative_binomial_coefficient(counts.ravel(), log_theta, 0).value)
+        if self._shared_theta is not None:
+            return float(self._shared_theta(predictors[1][:1], 0).value[0])
+        return float(
+            self.row_weights @ negative_binomial_coefficient(self.counts, predictors[1], 0).value
+        )
 
     def row_scores(self, predictors: list[Array]) -> list[Array]:
         """Each row's derivative in each predictor."""
@@ -178,7 +183,6 @@ class Likelihood:
         return scores
 
 
-def tile_rows(design: Design, points: int, values: int) -> int:
-    """A power of two, so that few splits are kept; large enough to repay a sum over the cells."""
-    cells = 0 if design.cells is None else design.cells.shape[1]
-    return 1 << max(values // points, 2 * cells, 1).bit_length() - 1
+def tile_rows(points: int, values: int) -> int:
+    """A power of two, so that few splits are kept."""
+    return 1 << (values // points).bit_length() - 1

@@ -5,17 +5,26 @@ product, one `expm1` and one more product. No large terms cancel, so single prec
 the speed, is usually enough; it is checked against double precision before it is used.
 """
 
-from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from countbayes.numerics import Array
-from countbayes.numerics.threads import slices, threaded_sum
+from countbayes.numerics.threads import slices, threaded_map
 from countbayes.regression.design import Design
 from countbayes.regression.likelihood import Likelihood, tile_rows
 
 _TILE = 131_072
 _TOLERANCE = 1e-3
+
+
+class _Tile(NamedTuple):
+    """Some rows, in only the raw `columns` that they use; `scaled` has each row times its mean."""
+
+    columns: Any
+    design: Design
+    scaled: Design
+    means: Array
 
 
 class PoissonKernel:
@@ -27,19 +36,13 @@ class PoissonKernel:
         self.score = design.transpose_times(weights * likelihood.counts - means)
         self.design = design if dtype is np.float64 else design.astype(dtype)
         self.means: Array = means.astype(dtype)
-        self.tiles: dict[int, list[tuple[Design, Design, Array]]] = {}
+        self.decoding = design.coding.T
+        self.tiles: dict[int, list[_Tile]] = {}
 
-    def _split(self, size: int) -> list[tuple[Design, Design, Array]]:
-        """Each tile's design, the same with rows times their means, and the means."""
+    def _split(self, size: int) -> list[_Tile]:
         if size not in self.tiles:
-            tiles = []
-            for part in slices(self.design.rows, size):
-                design, means = self.design.take(part), self.means[part]
-                design = replace(design, dense=np.ascontiguousarray(design.dense))
-                cells = None if design.cells is None else design.cells.multiply(means[:, None])
-                scaled = Design(design.dense * means, cells, design.coding)
-                tiles.append((design, scaled, means))
-            self.tiles = {size: tiles}
+            parts = slices(self.design.rows, size)
+            self.tiles = {size: [_tile(self.design.take(part), self.means[part]) for part in parts]}
         return self.tiles[size]
 
     def batch(self, points: Array, order: int) -> tuple[Array, Array]:
@@ -50,22 +53,32 @@ class PoissonKernel:
         change = points - self.mode
         raw = np.asarray(self.design.coding @ change.T, dtype=self.dtype, order="C")
 
-        def add_tile(tile: tuple[Design, Design, Array]) -> list[Array]:
-            design, scaled, means = tile
-            growth = design.raw_times(raw)
+        def add_tile(tile: _Tile) -> tuple[Array, Any]:
+            growth = tile.design.raw_times(raw[tile.columns])
             np.expm1(growth, out=growth)
-            sums = (
-                [means @ growth, scaled.raw_transpose_times(growth)] if order else [means @ growth]
-            )
-            return [part.astype(float) for part in sums]
+            return tile.means @ growth, order and tile.scaled.raw_transpose_times(growth)
 
-        tiles = self._split(tile_rows(self.design, max(len(points), 16), _TILE))
-        if len(tiles) <= 4:  # too little work to repay waking a thread
-            sums = [sum(parts) for parts in zip(*map(add_tile, tiles), strict=True)]
-        else:
-            sums = threaded_sum(add_tile, tiles)
-        gradients = self.score - (self.design.coding.T @ sums[1]).T if order else change
-        return change @ self.totals - sums[0], gradients
+        tiles = self._split(tile_rows(max(len(points), 16), _TILE))
+        # A few tiles are too little work to repay waking a thread.
+        sums = map(add_tile, tiles) if len(tiles) <= 4 else threaded_map(add_tile, tiles)
+        values, losses = change @ self.totals, np.zeros(raw.shape)
+        for tile, (value, loss) in zip(tiles, sums, strict=True):
+            values -= value
+            if order:
+                losses[tile.columns] += loss
+        return values, self.score - (self.decoding @ losses).T if order else change
+
+
+def _tile(design: Design, means: Array) -> _Tile:
+    dense, cells = np.ascontiguousarray(design.dense), design.cells
+    if cells is None:
+        return _Tile(
+            slice(None), Design(dense, None, None), Design(dense * means, None, None), means
+        )
+    used = np.flatnonzero(np.bincount(cells.indices, minlength=1))
+    columns, cells = np.r_[: len(dense), len(dense) + used], cells[:, used]
+    scaled = Design(dense * means, cells.multiply(means[:, None]).tocsc(), None)
+    return _Tile(columns, Design(dense, cells, None), scaled, means)
 
 
 def fastest_kernel(

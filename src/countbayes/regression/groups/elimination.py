@@ -5,6 +5,8 @@ one nested factor do not interact, so each factor is eliminated by a division an
 parent. What is left is the dense block's Schur complement.
 """
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +14,8 @@ import numpy as np
 from countbayes.numerics import Array
 
 
-class Curvature(NamedTuple):
+@dataclass(frozen=True)
+class Curvature:
     """Of the log-likelihood, without the effects' own precisions."""
 
     dense: Array
@@ -20,6 +23,17 @@ class Curvature(NamedTuple):
     """The diagonal for the finest factor."""
     cross: Array
     """Finest levels × dense unknowns."""
+
+    @cached_property
+    def _outer(self) -> Array:
+        return (self.cross[:, :, None] * self.cross[:, None]).reshape(len(self.cross), -1)
+
+    def absorbed(self, pivot: Array) -> Array:
+        """cross' diag(1/pivot) cross, for each row of `pivot`."""
+        size = len(self.dense)
+        if len(pivot) > 2 and self.cross.size * size < 4_000_000:  # then it is one product for all
+            return ((1 / pivot) @ self._outer).reshape(len(pivot), size, size)
+        return np.asarray(self.cross.T @ (self.cross / pivot[:, :, None]))
 
 
 class Nesting(NamedTuple):
@@ -41,29 +55,41 @@ class Elimination:
         for total in [*nesting.sums, None]:
             part = slice(start, start := start + weight.shape[1])
             pivot = weight + precisions[:, part]
-            self.stages.append((part, weight, cross, pivot))
-            scaled = cross / pivot[:, :, None]
-            schur = schur - cross.transpose(0, 2, 1) @ scaled
+            first = not self.stages
+            self.stages.append((part, weight, cross, 1 / np.sqrt(pivot)))
+            schur = schur - (
+                curvature.absorbed(pivot)
+                if first
+                else cross.transpose(0, 2, 1) @ (cross / pivot[:, :, None])
+            )
             if total is not None:
-                weight = (total @ (weight * precisions[:, part] / pivot).T).T
-                passed = (scaled * precisions[:, part, None]).transpose(1, 0, 2)
+                kept = precisions[:, part] / pivot
+                weight = (total @ (weight * kept).T).T
+                passed = cross.transpose(1, 0, 2) * kept.T[:, :, None]
                 summed = total @ passed.reshape(len(passed), batch * self.size)
                 cross = summed.reshape(len(summed), batch, self.size).transpose(1, 0, 2)
         lower = np.linalg.cholesky(schur)
-        self.schur, self.inverse = schur, np.linalg.inv(lower)
-        self.log_determinant = 2 * np.log(np.diagonal(lower, axis1=1, axis2=2)).sum(1) + sum(
-            np.log(pivot).sum(1) for *_, pivot in self.stages
+        self.inverse = np.linalg.inv(lower)
+        scales = [np.diagonal(self.inverse, axis1=1, axis2=2), *(stage[3] for stage in self.stages)]
+        self.log_determinant: Array = -2 * np.sum(
+            [np.log(scale).sum(1) for scale in scales], axis=0
         )
+
+    @property
+    def batched(self) -> list[Array]:
+        """Every array that has a row for each row of the precisions."""
+        later = (array for stage in self.stages[1:] for array in stage[1:])
+        return [self.inverse, self.log_determinant, self.stages[0][3], *later]
 
     def whiten(self, vectors: Array) -> Array:
         """L⁻¹ v."""
-        result, dense = np.empty_like(vectors), vectors[:, : self.size].copy()
+        result, dense = np.empty(vectors.shape), vectors[:, : self.size].copy()
         carried: Any = 0
-        for (part, weight, cross, pivot), total in zip(
+        for (part, weight, cross, scale), total in zip(
             self.stages, [*self.nesting.sums, None], strict=True
         ):
-            solved = (vectors[:, part] - carried) / pivot
-            result[:, part] = solved * np.sqrt(pivot)
+            left = vectors[:, part] if part.start == self.size else vectors[:, part] - carried
+            solved = np.multiply(left, scale, out=result[:, part]) * scale
             dense -= _each(solved, cross)
             if total is not None:
                 carried = (total @ (carried + weight * solved).T).T
@@ -75,11 +101,15 @@ class Elimination:
         result = np.empty_like(white)
         dense = result[:, : self.size] = _each(white[:, : self.size], self.inverse)
         above: Any = 0
-        for (part, weight, cross, pivot), parents in zip(
+        for (part, weight, cross, scale), parents in zip(
             self.stages[::-1], [*self.nesting.parents[::-1], None], strict=True
         ):
-            pull = _each(dense, cross.transpose(0, 2, 1)) + weight * above
-            result[:, part] = (white[:, part] * np.sqrt(pivot) - pull) / pivot
+            pull = _each(-dense, cross.transpose(0, 2, 1))
+            if part.stop < white.shape[1]:
+                pull -= weight * above
+            pull *= scale
+            pull += white[:, part]
+            np.multiply(pull, scale, out=result[:, part])
             if parents is not None:
                 above = (above + result[:, part])[:, parents]
         return result
@@ -94,12 +124,13 @@ class Elimination:
         """
         loadings: Any = 0
         variance: Any = 0
-        for (_, weight, cross, pivot), parents in zip(
+        for (_, weight, cross, scale), parents in zip(
             self.stages[::-1], [*self.nesting.parents[::-1], None], strict=True
         ):
-            kept = 1 - weight[0] / pivot[0]
-            loadings = kept[:, None] * loadings - cross[0] / pivot[0, :, None]
-            variance = kept**2 * variance + 1 / pivot[0]
+            own = scale[0] ** 2
+            kept = 1 - weight[0] * own
+            loadings = kept[:, None] * loadings - cross[0] * own[:, None]
+            variance = kept**2 * variance + own
             if parents is not None:
                 loadings, variance = loadings[parents], variance[parents]
         return loadings, variance

@@ -63,7 +63,7 @@ def fit_groups(
     )
     if prior is not None and method != "laplace":
         Plan(plan.draws or 3200, plan.chains).check_size(len(names) + len(marginal.structure.owner))
-        count = plan.chain_count(efficiency=0.4)
+        count = plan.chain_count(efficiency=0.8 / len(sd_names))
         sampler = GroupSampler(marginal, prior, sd_priors, laplace, count, rng)
         sampler.warm_up()
         sampler.discard(plan.warmup or 0)

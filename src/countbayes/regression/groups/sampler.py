@@ -7,12 +7,14 @@ the SDs at fixed white coordinates. Both accept by the exact density.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from countbayes.inference.gaussian import Gaussian
 from countbayes.inference.hamiltonian import Hamiltonian
+from countbayes.inference.proposal import KernelProposal
 from countbayes.numerics import Array
 from countbayes.regression.densities import Density
 from countbayes.regression.design import Design
@@ -21,8 +23,6 @@ from countbayes.regression.groups.marginal import Marginal
 from countbayes.regression.joint_prior import JointPrior
 from countbayes.regression.likelihood import Likelihood
 from countbayes.regression.poisson_kernel import fastest_kernel
-
-_PROPOSAL_DF = 5
 
 
 def _with_effects(marginal: Marginal) -> Likelihood:
@@ -33,11 +33,19 @@ def _with_effects(marginal: Marginal) -> Likelihood:
     coding = sparse.block_diag(
         [sparse.csr_array(mean.coding), sparse.eye_array(matrix.shape[1])], format="csr"
     )
-    return replace(likelihood, designs=[Design(mean.dense, cells, coding), *likelihood.designs[1:]])
+    joined = replace(
+        likelihood, designs=[Design(mean.dense, cells, coding), *likelihood.designs[1:]]
+    )
+    # In this order a block of rows touches few levels.
+    return joined.take(
+        np.argsort(marginal.structure.codes[marginal.structure.nested[0]], kind="stable")
+    )
 
 
 class GroupSampler(Hamiltonian):
     """A position is (coefficients, log SDs, effects)."""
+
+    wanted_acceptance = 0.8  # the SDs mix more slowly than the effects anyway
 
     def __init__(
         self,
@@ -53,17 +61,17 @@ class GroupSampler(Hamiltonian):
         width, log_sds = marginal.width, laplace.mean[marginal.width :]
         mode = self._expand(laplace.mean)
         mean_width = marginal.likelihood.parts[0].stop
-        self.order = np.r_[:mean_width, width : len(mode), mean_width:width]
-        self.inverse_order = np.argsort(self.order)
+        order = np.r_[:mean_width, width : len(mode), mean_width:width]
+        self.order: Any = order if width > mean_width else slice(None)
+        self.inverse_order: Any = np.argsort(order) if width > mean_width else slice(None)
         self._set_scales(log_sds[None])
         self.kernel = likelihood = _with_effects(marginal)
         if likelihood.family.name == "poisson":
             wide = self.factor.colour(rng.standard_normal((8, len(mode))))
             self.kernel = fastest_kernel(likelihood, mode, mode + 1.5 * wide)  # type: ignore[assignment]
         spread = laplace.root[width:] @ laplace.root[width:].T
-        self.proposal = Gaussian(
-            np.exp(log_sds), np.exp(log_sds)[:, None] * np.linalg.cholesky(spread)
-        )
+        sds = np.exp(log_sds)
+        self.proposal = KernelProposal(sds[None], sds[:, None] * np.linalg.cholesky(spread))
         self._set_scales(
             log_sds
             + 0.5 * rng.standard_normal((chains, len(laplace.mean))) @ laplace.root[width:].T
@@ -100,11 +108,12 @@ class GroupSampler(Hamiltonian):
     def _set_scales(self, log_sds: Array) -> None:
         structure = self.marginal.structure
         self.log_sds = log_sds
-        self.precisions = np.pad(
-            self.marginal.precisions(log_sds), ((0, 0), (self.marginal.width, 0))
-        )
+        self.precisions = np.zeros((len(log_sds), len(self.linear)))
+        for factor, (start, size) in enumerate(zip(structure.starts, structure.sizes, strict=True)):
+            first = self.marginal.width + start
+            self.precisions[:, first : first + size] = np.exp(-2 * log_sds[:, factor, None])
         self.factor = Elimination(self.curvature, structure.nesting, self.precisions)
-        self.centre = self.factor.whiten(np.tile(self.linear, (len(log_sds), 1)))
+        self.centre = self.factor.whiten(np.broadcast_to(self.linear, self.precisions.shape))
         beliefs = sum(density.jet(log_sds[:, j])[0] for j, density in enumerate(self.sd_priors))
         self.constant = beliefs - log_sds @ structure.sizes - self.factor.log_determinant / 2
 
@@ -124,45 +133,48 @@ class GroupSampler(Hamiltonian):
 
     def transition(self) -> Array:
         errors = super().transition()
-        self._move_scales()
+        for _ in range(min(self.log_sds.shape[1], 2)):  # several SDs trade off, and mix slowly
+            self._move_scales()
         return errors
 
     def _move_scales(self) -> None:
-        """Mostly fresh Student-t proposals, on the SDs' own scale, where they are near normal."""
+        """Mostly fresh proposals; a random walk now and then frees a chain far out in a tail."""
         rng, proposal, old = self.rng, self.proposal, self.log_sds
-        noise = rng.standard_normal(old.shape)
-        if rng.random() < 0.8:
-            noise /= np.sqrt(rng.chisquare(_PROPOSAL_DF, (len(old), 1)) / _PROPOSAL_DF)
-            sds = proposal.colour(noise)
-            current = np.linalg.solve(proposal.root, (np.exp(old) - proposal.mean).T).T
-            distances = [np.log1p((z**2).sum(1) / _PROPOSAL_DF) for z in (noise, current)]
-            correction = (_PROPOSAL_DF + old.shape[1]) / 2 * (distances[0] - distances[1])
+        if rng.random() < 0.9:
+            sds = proposal.sample(len(old), rng)
+            back, forth = proposal.log_density(np.vstack([np.exp(old), sds])).reshape(2, -1)
+            correction = back - forth
         else:
-            sds, correction = np.exp(old) + noise @ proposal.root.T, np.zeros(len(old))
+            sds = np.exp(old) + 2 * rng.standard_normal(old.shape) @ proposal.root.T
+            correction = np.zeros(len(old))
         valid = np.all((sds > 1e-8) & (sds < 1e3), axis=1)
         new = np.where(valid[:, None], np.log(sds), old)
+        before = self._state()
         self._set_scales(new)
-        values, kicks = self.evaluate(self.white)
-        gain = values - self.values + correction - (new - old).sum(1)
-        accept = valid & (gain + rng.standard_exponential(len(old)) > 0)
-        self.values = np.where(accept, values, self.values)
-        self.kicks = np.where(accept[:, None], kicks, self.kicks)
-        self._set_scales(np.where(accept[:, None], new, old))
+        self.values, self.kicks = self.evaluate(self.white)
+        gain = self.values - before[0] + correction - (new - old).sum(1)
+        rejected = ~(valid & (gain + rng.standard_exponential(len(old)) > 0))
+        for current, earlier in zip(self._state(), before, strict=True):
+            current[rejected] = earlier[rejected]
+
+    def _state(self) -> list[Array]:
+        """Everything that depends on the SDs, chain by chain."""
+        scales = [self.log_sds, self.precisions, self.centre, self.constant]
+        return [self.values, self.kicks, *scales, *self.factor.batched]
+
+    def _window(self) -> int:
+        return max(4, 64 // len(self.white))
 
     def warm_up(self) -> None:
         self.tune_steps()
-        self._adapt(max(8, 250 // len(self.white)))
+        self._adapt(max(6, 100 * self.log_sds.shape[1] // len(self.white)))
 
     def _adapt(self, iterations: int) -> None:
         """Fit the proposal for the SDs to their draws."""
-        for _ in range(2):
-            visited = []
+        visited = []
+        for _ in range(3):
             for _ in range(iterations):
                 self.transition()
                 visited.append(np.exp(self.log_sds))
-            sds = np.concatenate(visited[len(visited) // 4 :])
-            earlier = self.proposal.root @ self.proposal.root.T
-            self.proposal = Gaussian(
-                sds.mean(0), np.linalg.cholesky(0.9 * np.cov(sds.T) + 0.1 * earlier)
-            )
+            self.proposal = self.proposal.refitted(np.concatenate(visited[len(visited) // 4 :]))
         self.tune_steps()
