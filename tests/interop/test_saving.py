@@ -116,7 +116,8 @@ def test_training_rows_of_format_1_still_open():
 def test_a_new_process_predicts_the_same(tmp_path):
     fit = regression("y ~ bs(x, df=4) + g + (1 | site)", method="laplace")()
     cb.save(fit, tmp_path / "fit")
-    code = f"import countbayes as cb; print(cb.load('fit').predict({NEW.to_dict('list')!a}).mean().tolist())"
+    rows = ascii(NEW.to_dict("list"))
+    code = f"import countbayes as cb; print(cb.load('fit').predict({rows}).mean().tolist())"
     setup = f"import sys; sys.path.insert(0, {str(Path(cb.__file__).parents[1])!r}); "
     printed = subprocess.check_output([sys.executable, "-c", setup + code], cwd=tmp_path)
     np.testing.assert_allclose(json.loads(printed), fit.predict(NEW).mean(), rtol=1e-12)

@@ -172,3 +172,11 @@ def test_effect_follows_the_coefficient():
 def test_bad_options_name_the_cure(options, message):
     with pytest.raises(cb.InputError, match=message):
         cb.regress("y ~ x", table(50), **options)
+
+
+def test_a_design_frame_is_matched_by_name():
+    rows = table(50).assign(one=1.0)
+    fit = cb.regress_matrix(rows[["one", "x"]], rows["y"], method="mle")
+    np.testing.assert_allclose(fit.expected(rows[["x", "one"]]), fit.expected())
+    with pytest.raises(cb.InputError, match="no column 'x'"):
+        fit.expected(rows[["one", "w"]])

@@ -39,7 +39,9 @@ def predict(
     with working("Predicting"):
         sizes = None if exposure is None else data[exposure]
         if isinstance(fit, cb.RegressionFit):
-            counts = fit.predict(data[list(fit.columns.keys() & kinds.keys())], exposure=sizes)
+            counts = fit.predict(
+                data[[name for name in fit.columns if name in kinds]], exposure=sizes
+            )
         elif isinstance(fit, cb.AdjustedFit):
             counts = fit.predict(data, exposure=sizes, units=data[keys] if keys else None)
         else:

@@ -50,7 +50,7 @@ class Plan:
 
     def check_size(self, parameters: int) -> None:
         asked = max(self.draws or 0, 100 * (self.chains or 0)) * parameters
-        way_out = "Ask for fewer draws or chains."
+        way_out = "Ask for fewer draws or chains, or use method='laplace'."
         check_limit("values (draws × parameters)", asked, MAX_STORED_VALUES, way_out)
 
     def chain_count(self, efficiency: float) -> int:

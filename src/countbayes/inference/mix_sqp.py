@@ -150,6 +150,26 @@ def _working_set(point: Array, slope: Array) -> Array:
     return np.flatnonzero(entering | point.any(0))
 
 
+def _solve_on_support(curvature: Array, targets: Array, points: Array) -> Array:
+    """Replace each point whose support is already its optimum's, and say which those were.
+
+    That holds in most late steps, and one batched solve is far cheaper than a call for each.
+    """
+    solved = np.zeros(len(points), dtype=bool)
+    sparse = np.flatnonzero((points == 0).any(1))
+    support, matrices = points[sparse] > 0, curvature[sparse]
+    both = support[:, :, None] & support[:, None]
+    try:
+        masked = np.where(both, matrices, np.eye(points.shape[1]))
+        found = np.linalg.solve(masked, (targets[sparse] * support)[:, :, None])
+    except np.linalg.LinAlgError:
+        return solved
+    slopes = targets[sparse] - (matrices @ found)[:, :, 0]
+    optimal = np.where(support, found[:, :, 0] >= 0, slopes <= 0).all(1)
+    points[sparse[optimal]], solved[sparse] = found[optimal, :, 0], optimal
+    return solved
+
+
 def _quadratic_optimum(curvature: Array, gradient: Array, current: Array) -> Array:
     """Exact non-negative optima, as least squares on each curvature's Cholesky factor."""
     size = gradient.shape[1]
@@ -160,7 +180,11 @@ def _quadratic_optimum(curvature: Array, gradient: Array, current: Array) -> Arr
     diagonal += 1e-11
     optimum = current * scale
     targets = gradient / scale + (curvature @ optimum[:, :, None])[:, :, 0]
-    for problem, (matrix, target) in enumerate(zip(curvature, targets, strict=True)):
+    unsolved: Any = range(len(targets))
+    if len(targets) > 16:
+        unsolved = np.flatnonzero(~_solve_on_support(curvature, targets, optimum))
+    for problem in unsolved:
+        matrix, target = curvature[problem], targets[problem]
         for ridge in (1e-9, 1e-6, 1e-3, 1.0):
             factor, failed = lapack.dpotrf(matrix)
             if not failed:

@@ -135,13 +135,18 @@ class Reader:
 
     def _matrix(self, data: Any) -> Any:
         names = self.matrix_columns or []
-        if isinstance(data, pd.DataFrame) and set(names) <= set(map(str, data.columns)):
-            data = as_frame(data)[names]
+        if isinstance(data, pd.DataFrame) and (names != _numbered(len(names)) or "x0" in data):
+            frame = as_frame(data)  # named columns are found by name, never by position
+            data = frame[[column(frame, name).name for name in names]]
         matrix = _as_matrix(data)
         matrix = matrix.reshape(1, -1) if np.ndim(data) == 1 and len(names) > 1 else matrix
         if matrix.shape[1] != len(names):
             raise InputError(f"The design has {matrix.shape[1]} columns; it needs {len(names)}.")
         return matrix
+
+
+def _numbered(width: int) -> list[str]:
+    return [f"x{j}" for j in range(width)]
 
 
 def _as_matrix(data: Any) -> Any:
@@ -224,7 +229,7 @@ def observe_matrix(design: Any, counts: Any, exposure: Any, weights: Any, offset
     if not width:
         raise InputError("The design has no columns.")
     labelled = isinstance(design, pd.DataFrame)
-    names = list(as_frame(design).columns) if labelled else [f"x{j}" for j in range(width)]
+    names = list(as_frame(design).columns) if labelled else _numbered(width)
     reader = Reader({}, exposure is not None, names, offset is not None)
     if not labelled:  # a bare matrix has positions only, so its companions are taken in order
         labels, design = row_labels(counts), matrix

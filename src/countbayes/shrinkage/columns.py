@@ -94,7 +94,7 @@ def shrink_columns(
     tasks = _tasks(counts, exposure, family)
     fits: dict[int, ColumnFit] = {}
     with _reporter(progress, len(names)) as report:
-        for batch in slices(len(tasks), 16):
+        for batch in slices(len(tasks), 64):
             for found in threaded_map(lambda task: task(), tasks[batch]):
                 fits.update(found)
             report(len(fits), len(names))
@@ -136,7 +136,8 @@ def _tasks(
         pairs = zip(columns, fits, strict=True)
         return {column: fit if fit.converged else alone(column) for column, fit in pairs}
 
-    groups = lockstep.chunks(nonzeros[filled], len(zeros.nodes))
+    size = lockstep.GAMMA_CHUNK if isinstance(family, Gamma) else lockstep.GRID_CHUNK
+    groups = lockstep.chunks(nonzeros[filled], len(zeros.nodes), size)
     return tasks + [partial(together, filled[group]) for group in groups]
 
 

@@ -21,7 +21,8 @@ from countbayes.shrinkage.priors import ExponentialMixture
 from countbayes.shrinkage.priors.base import Estimate
 from countbayes.shrinkage.rows import Rows
 
-_CHUNK_ROWS = 24_000
+# Rows in a chunk. A grid has a value for each row and component, so fewer stay in cache.
+GRID_CHUNK, GAMMA_CHUNK = 36_000, 120_000
 
 
 class ColumnFit(NamedTuple):
@@ -54,11 +55,11 @@ class Zeros(NamedTuple):
         return cls(nodes, basis, basis.sum(0))
 
 
-def chunks(nonzeros: Array, extra: int) -> list[Array]:
+def chunks(nonzeros: Array, extra: int, rows: int) -> list[Array]:
     """Groups of columns with like numbers of nonzeros, so that little is padding; largest first."""
     order, groups, first = np.argsort(-nonzeros, kind="stable"), [], 0
     while first < len(order):
-        size = max(1, _CHUNK_ROWS // (int(nonzeros[order[first]]) + extra))
+        size = max(1, rows // (int(nonzeros[order[first]]) + extra))
         groups.append(order[first : first + size])
         first += size
     return groups
