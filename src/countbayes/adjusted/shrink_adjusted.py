@@ -61,9 +61,9 @@ def shrink_adjusted(
         cause = note.split(". A prior")[0].rstrip(".").replace("Dropped as", "Columns are")
         raise InputError(f"{cause}. Remove those terms, or pool levels that have no events.")
     if by is None:
-        labels, codes = rows.labels, np.flatnonzero(rows.complete)
         kept = rows.complete if rows.idle is None else rows.complete | rows.idle
-        labels, codes = labels[kept], (np.cumsum(kept) - 1)[codes]
+        labels = rows.labels[kept]
+        codes: Array = (np.cumsum(kept) - 1)[rows.complete]
     else:
         labels, codes = observed.reader.encoders["mean"].groups[by], rows.groups[by]
     units = Units(problem.likelihood, codes, len(labels))

@@ -51,7 +51,7 @@ class PoissonKernel:
             values, slopes = zip(*parts, strict=True)
             return np.concatenate(values), np.concatenate(slopes)
         change = points - self.mode
-        raw = np.asarray(self.design.coding @ change.T, dtype=self.dtype, order="C")
+        raw: Array = np.asarray(self.design.coding @ change.T, dtype=self.dtype, order="C")
 
         def add_tile(tile: _Tile) -> tuple[Array, Any]:
             growth = tile.design.raw_times(raw[tile.columns])

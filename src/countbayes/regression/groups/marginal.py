@@ -159,7 +159,7 @@ class Marginal:
             changes.append(gradient - self.value_and_gradient(point + move)[1])
             self._effects = mode
         curvature = np.transpose(changes) / lengths @ axes.T
-        return np.asarray(curvature + curvature.T) / 2
+        return np.asarray((curvature + curvature.T) / 2)
 
 
 class Secant:
