@@ -53,6 +53,11 @@ def shrink(
     fit = assemble(rows, labels, family, estimate, bool(truncated))
     if not fit.converged:
         warn(f"The {family.name} prior did not converge. Try another prior, such as the default.")
+    elif truncated and fit.prior.mean() * fit.exposure.max() < 1e-6:
+        warn(
+            "These counts fit best with endlessly many unseen zeros, so the prior's mean is all "
+            "but 0. Each row's posterior holds; do not use that mean as a typical rate."
+        )
     return fit
 
 
