@@ -130,7 +130,7 @@ def test_roaches_leave_one_out_prefers_the_negative_binomial(data):
 
 
 @pytest.mark.parametrize("number", range(1, 19))
-@pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial", *TWO_PART[:2]])
 @pytest.mark.filterwarnings("ignore:(No finite|Dropped)")
 def test_separation_is_found_exactly(number, family, data):
     table = pd.read_csv(data / f"separation/{number:02}.csv")
