@@ -10,7 +10,12 @@ from scipy import special
 
 from countbayes.errors import InputError, check_limit, check_whole, tail_probabilities
 from countbayes.numerics import Array, Seed, generator
-from countbayes.numerics.special import count_tail, negative_binomial_log_pmf, poisson_log_pmf
+from countbayes.numerics.special import (
+    POISSON_THETA,
+    count_tail,
+    negative_binomial_log_pmf,
+    poisson_log_pmf,
+)
 from countbayes.numerics.threads import map_rows, numerical, slices
 
 _SIMULATED_TOTALS = 40_000
@@ -47,7 +52,7 @@ class Components(NamedTuple):
 
     def base_zero(self) -> Array:
         """log P(0) before inflation or truncation."""
-        theta = np.minimum(self.theta, 1e100)
+        theta = np.minimum(self.theta, POISSON_THETA)
         return np.asarray(-self.mean if self.is_poisson else -theta * np.log1p(self.mean / theta))
 
     def scale(self) -> Any:
@@ -93,7 +98,7 @@ class Components(NamedTuple):
 
     def sample(self, rng: np.random.Generator) -> Array:
         """One count from each component, as floats, so that missing rows stay NaN."""
-        theta = np.broadcast_to(np.minimum(self.theta, 1e100), self.mean.shape)
+        theta = np.broadcast_to(np.minimum(self.theta, POISSON_THETA), self.mean.shape)
         rate, first = self.mean, 0
         if self.truncated:
             # Draw when the first event comes; the rest is a count over the time that is left.

@@ -91,7 +91,7 @@ def shrink_adjusted(
 
 def _climb(units: Units, point: Array, prior: Gammas) -> _State:
     found = maximise(lambda at: units.derivatives(at, prior), point, max_step=1.0, tolerance=1e-9)
-    return _State(found.point + found.step * found.converged, prior, bool(found.converged))
+    return _State(found.polished, prior, bool(found.converged))
 
 
 def _alternate(units: Units, constant: Array, family: priors.RatePrior, state: _State) -> _State:

@@ -20,6 +20,11 @@ class Maximum(NamedTuple):
     """The Newton step from `point`. It stays large where the supremum lies at infinity."""
     converged: Array
 
+    @property
+    def polished(self) -> Array:
+        """`point` after its last, already computed, Newton step, where it has converged."""
+        return np.asarray(self.point + self.step * self.converged[..., None])
+
 
 def maximise(
     objective: Callable[[Array], Derivatives],

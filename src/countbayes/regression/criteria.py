@@ -1,6 +1,6 @@
 """Measures of a fit: its likelihood, evidence, sandwich errors and leave-one-out accuracy."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -50,13 +50,7 @@ def log_evidence(
 
 def sandwich_root(problem: Problem, parameters: Parameters, limits: list[Array]) -> Array:
     """A root of White's HC0 covariance, which holds even if the family is wrong."""
-    likelihood = problem.likelihood
-    if np.any(limits):
-        offsets = [
-            np.where(limit == 0, 0 if offset is None else offset, 60.0 * limit)
-            for limit, offset in zip(limits, likelihood.offsets, strict=True)
-        ]
-        likelihood = replace(likelihood, offsets=[*offsets])
+    likelihood = problem.likelihood.pinned(limits)
     scores = likelihood.row_scores(likelihood.predictors(problem.from_user @ parameters.point))
     root = problem.from_user @ parameters.gaussian.root
 

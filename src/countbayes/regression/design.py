@@ -116,7 +116,7 @@ class Design:
             if other.cells is not None:
                 middle = sparse.diags_array(both_cells) if both_cells.ndim == 1 else both_cells
                 inner = coding @ (middle @ other.coding[right:])
-                gram += inner.toarray() if sparse.issparse(inner) else inner
+                gram += full(inner)
         return np.asarray(gram)
 
     def times(self, coefficients: Array) -> Array:
@@ -174,11 +174,17 @@ def from_matrix(matrix: Any) -> Design:
         return from_pieces([Piece(np.array([j]), matrix[:, j]) for j in range(width)], rows, width)
     columns = sparse.csc_array(matrix, dtype=float)
     # Mostly full columns are faster dense, and only dense columns can be centred.
-    full = np.diff(columns.indptr) > rows / 2
-    order = np.concatenate([np.flatnonzero(full), np.flatnonzero(~full)])
-    cells = None if full.all() else columns[:, ~full].tocsr()
+    filled = np.diff(columns.indptr) > rows / 2
+    order = np.concatenate([np.flatnonzero(filled), np.flatnonzero(~filled)])
+    cells = None if filled.all() else columns[:, ~filled].tocsr()
     coding = compact(sparse.eye_array(width, format="csr")[order])
-    return Design(np.ascontiguousarray(columns[:, full].toarray().T), cells, coding)
+    return Design(np.ascontiguousarray(columns[:, filled].toarray().T), cells, coding)
+
+
+def coefficient_slices(designs: list[Design]) -> list[slice]:
+    """Where each design's coefficients lie, when all stand end to end."""
+    ends = np.cumsum([design.width for design in designs])
+    return [slice(end - design.width, end) for end, design in zip(ends, designs, strict=True)]
 
 
 def for_columns(function: Any, dense: Array) -> list[Any]:
@@ -191,7 +197,11 @@ def compact(matrix: Any) -> Any:
     """Dense while small, as sparse products carry a fixed cost."""
     if matrix.shape[0] * matrix.shape[1] > 20_000:
         return sparse.csr_array(matrix)
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
+    return full(matrix)
+
+
+def full(matrix: Any) -> Array:
+    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
 def _expanded(piece: Piece) -> list[Piece]:

@@ -229,7 +229,15 @@ class RegressionFit(Result):
     @numerical
     def check(self, *, seed: Seed = 0) -> checks.Checks:
         """Compare the data's dispersion, zeros and PIT values with what the fit predicts."""
+        return self._default_checks if type(seed) is int and seed == 0 else self._checks(seed)
+
+    def _checks(self, seed: Seed) -> checks.Checks:
         return checks.check(self._problem, self._training, self._points, generator(seed))
+
+    @cached_property
+    def _default_checks(self) -> checks.Checks:
+        """Kept, since a report and each of its check plots ask for them."""
+        return self._checks(0)
 
     @numerical
     def loo(self) -> criteria.LeaveOneOut:

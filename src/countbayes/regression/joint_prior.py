@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from countbayes.errors import InputError, listed, suggest
 from countbayes.inference.custom import covariance_root
@@ -14,7 +14,7 @@ from countbayes.inference.newton import Derivatives
 from countbayes.numerics import Array
 from countbayes.numerics.special import LOG_TWO_PI
 from countbayes.regression.densities import Bell, Density, LogOfPositive, TowardPoisson
-from countbayes.regression.design import compact
+from countbayes.regression.design import compact, full
 from countbayes.regression.identification import independent_columns
 from countbayes.regression.priors import Flat, Normal, Prior, StudentT, Zellner
 from countbayes.regression.problem import Problem
@@ -74,14 +74,14 @@ class JointPrior:
     def derivatives(self, point: Array) -> Derivatives:
         values, slopes, bends = self._jets(point[None])
         curvature = (self.matrix.T * -bends[0]) @ self.matrix
-        return values[0], slopes[0] @ self.matrix, _full(curvature)
+        return values[0], slopes[0] @ self.matrix, full(curvature)
 
     def recoded(self, matrix: Any) -> "JointPrior":
         """The same prior on b, where γ = matrix · b."""
         return replace(self, matrix=self.matrix @ matrix)
 
     def log_jacobian(self) -> float:
-        return float(np.linalg.slogdet(_full(self.matrix))[1])
+        return float(np.linalg.slogdet(full(self.matrix))[1])
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         if self.flat.any():
@@ -89,11 +89,7 @@ class JointPrior:
         standard = rng.random((count, len(self.centre)))
         for density, rows in self._groups:
             standard[:, rows] = density.ppf(standard[:, rows])
-        return np.asarray(np.linalg.solve(_full(self.matrix), (standard + self.centre).T).T)
-
-
-def _full(matrix: Any) -> Array:
-    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+        return np.asarray(np.linalg.solve(full(self.matrix), (standard + self.centre).T).T)
 
 
 def resolve(prior: Prior | Mapping[str, Prior] | None, problem: Problem) -> JointPrior:
@@ -120,7 +116,7 @@ def resolve(prior: Prior | Mapping[str, Prior] | None, problem: Problem) -> Join
             raise InputError(f"A flat prior on {names[0]!r} is improper. Use Normal or StudentT.")
         else:
             positive = rows[0] >= mean_width and names == ["theta"]
-            part = stated(given, _full(problem.to_user[rows]), names, positive)
+            part = stated(given, full(problem.to_user[rows]), names, positive)
         matrix[rows] = 0
         matrix[rows, : part.matrix.shape[1]], centre[rows] = part.matrix, part.centre
         for row, density, text in zip(rows, part.densities, part.descriptions, strict=True):

@@ -11,12 +11,14 @@ from countbayes.inference.newton import Derivatives
 from countbayes.numerics import Array
 from countbayes.numerics.derivatives import Jet, negative_binomial_coefficient
 from countbayes.numerics.threads import slices, threaded_map, threaded_sum
-from countbayes.regression.design import BLOCK_ROWS, Design
+from countbayes.regression.design import BLOCK_ROWS, Design, coefficient_slices
 from countbayes.regression.families import Family
 from countbayes.regression.theta_term import ThetaTerm
 
 # Rows × points in one tile, so that a family's work arrays stay in the core's cache.
 _TILE = 32_768
+# A predictor this far out is at its limit to double precision.
+_FAR = 60.0
 
 
 class _Block(NamedTuple):
@@ -42,8 +44,7 @@ class Likelihood:
 
     @cached_property
     def parts(self) -> list[slice]:
-        ends = np.cumsum([design.width for design in self.designs])
-        return [slice(end - d.width, end) for end, d in zip(ends, self.designs, strict=True)]
+        return coefficient_slices(self.designs)
 
     @cached_property
     def row_weights(self) -> Array:
@@ -164,6 +165,16 @@ class Likelihood:
         """With `shift` added to the mean's offset."""
         offset = shift if self.offsets[0] is None else shift + self.offsets[0]
         return replace(self, offsets=[offset, *self.offsets[1:]])
+
+    def pinned(self, limits: list[Array]) -> "Likelihood":
+        """With each predictor held far out in the rows where its limit is −1 or 1."""
+        offsets = [
+            np.where(limit == 0, 0 if offset is None else offset, _FAR * limit)
+            if limit.any()
+            else offset
+            for limit, offset in zip(limits, self.offsets, strict=True)
+        ]
+        return replace(self, offsets=offsets)
 
     def theta_term(self, predictors: list[Array]) -> float:
         """The part of the log-likelihood that the family's kernel leaves out."""

@@ -18,9 +18,6 @@ from countbayes.regression.identification import independent_columns, null_space
 from countbayes.regression.likelihood import Likelihood
 from countbayes.regression.problem import Problem
 
-# A predictor this far out is at its limit to double precision.
-_FAR = 60.0
-
 
 class Estimate(NamedTuple):
     gaussian: Gaussian
@@ -59,15 +56,17 @@ def estimate(problem: Problem, start: Array) -> Estimate:
         if separated.any():
             limits[0][separated] = -1
             directions.append(np.concatenate([direction, np.zeros(len(start) - mean.width)]))
+    log_series = False
     for _ in range(6):
         rows, likelihood = np.ones(len(counts), dtype=bool), whole
+        active = _active(problem, limits)
         if directions or collinear.any():
             rows = ~_settled(problem, limits)
-            active = _active(problem, limits)
             likelihood, kept, undetermined = _reduced(whole, limits, active, usable, rows)
         found = _climb(likelihood, start[kept], problem.max_step()[kept])
         point, step = _embedded(np.column_stack([found.point, found.step]), kept).T
-        active = _active(problem, limits)
+        if len(parts) == 1:
+            break  # only theta and the zeros can run off
         values = [
             design.times(point[part]) for design, part in zip(whole.designs, parts, strict=True)
         ]
@@ -92,7 +91,7 @@ def estimate(problem: Problem, start: Array) -> Estimate:
         root = Gaussian.from_curvature(found.point, found.curvature).root
     except np.linalg.LinAlgError:
         root = np.full(found.curvature.shape, np.nan)
-    point = found.point + found.step * (found.converged and not log_series)
+    point = found.point if log_series else found.polished
     gaussian = Gaussian(_embedded(point[:, None], kept)[:, 0], _embedded(root, kept))
     converged = bool(found.converged and np.isfinite(root).all() and not log_series)
     return Estimate(gaussian, converged, directions, collinear, undetermined, limits, log_series)
@@ -147,7 +146,7 @@ def _reduced(
 ) -> tuple[Likelihood, Array, Array]:
     """The likelihood in the columns that the `active` rows determine; those; and the rest."""
     designs: list[Design] = []
-    kept, free, offsets = [], [], []
+    kept, free = [], []
     for i, (design, columns, part) in enumerate(
         zip(whole.designs, usable, whole.parts, strict=True)
     ):
@@ -158,9 +157,5 @@ def _reduced(
         free.append(np.pad(basis, ((part.start, whole.parts[-1].stop - part.stop), (0, 0))))
         kept.append(keep)
         designs.append(design.select(keep))
-        offset = whole.offsets[i]
-        if limits[i].any():
-            offset = _FAR * limits[i] + (0 if offset is None else offset * (limits[i] == 0))
-        offsets.append(offset)
-    reduced = replace(whole, designs=designs, offsets=offsets)
+    reduced = replace(whole.pinned(limits), designs=designs)
     return reduced if rows.all() else reduced.take(rows), np.concatenate(kept), np.hstack(free)

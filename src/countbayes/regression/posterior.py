@@ -44,9 +44,8 @@ def laplace_fit(problem: Problem, prior: JointPrior, start: Array) -> tuple[Gaus
         return data[0] + belief[0], data[1] + belief[1], data[2] + belief[2]
 
     found = maximise(objective, start, max_step=problem.max_step())
-    mode = found.point + found.step * found.converged
     try:
-        return Gaussian.from_curvature(mode, found.curvature), bool(found.converged)
+        return Gaussian.from_curvature(found.polished, found.curvature), bool(found.converged)
     except np.linalg.LinAlgError:
         raise InputError(
             "The posterior has no clear peak. Leave start out, use a tighter prior, or remove "

@@ -14,7 +14,7 @@ from countbayes.inference.chains import summarise
 from countbayes.numerics import Array
 from countbayes.numerics.threads import map_rows
 from countbayes.predictive import Components, CountDistribution
-from countbayes.regression.design import Design
+from countbayes.regression.design import Design, coefficient_slices
 from countbayes.regression.families import Family
 from countbayes.regression.identification import NEGLIGIBLE
 from countbayes.regression.parameters import Parameters
@@ -34,8 +34,7 @@ class Predictions:
     @cached_property
     def _designs(self) -> list[tuple[Design, slice]]:
         designs = [self.rows.designs[kind] for kind in self.family.predictors]
-        ends = np.cumsum([design.width for design in designs])
-        return [(d, slice(end - d.width, end)) for d, end in zip(designs, ends, strict=True)]
+        return list(zip(designs, coefficient_slices(designs), strict=True))
 
     @cached_property
     def _offsets(self) -> list[Array]:

@@ -7,7 +7,7 @@ from scipy import special
 
 from countbayes.numerics import Array
 from countbayes.numerics.incomplete_gamma import HUGE_SHAPE, gamma_tail
-from countbayes.numerics.special import LOG_TWO_PI, stirling_remainder
+from countbayes.numerics.special import LOG_TWO_PI, POISSON_THETA, stirling_remainder
 
 _LOG_TINY = -745.0
 
@@ -39,7 +39,7 @@ class Gammas(NamedTuple):
         return np.asarray(mean * np.sqrt((self.weights * spread).sum(0)))
 
     def mean_log(self) -> Array:
-        shapes = np.minimum(self.shapes, 1e100)
+        shapes = np.minimum(self.shapes, POISSON_THETA)
         logs = np.log(self.means) + (special.digamma(shapes) - np.log(shapes))
         # A weight at the floor of `exponentiate` is an impossible atom at 0, not a small weight.
         return np.asarray(np.where(self.weights > 1e-129, self.weights * logs, 0).sum(0))
@@ -89,7 +89,7 @@ class Gammas(NamedTuple):
         edges = (np.minimum(self.weights.cumsum(0), 1).T + row).ravel()
         found = np.searchsorted(edges, rng.random((rows, size)) + row, side="right")
         chosen = np.clip(found - row * components, 0, components - 1), row
-        shapes = np.minimum(self.shapes[chosen], 1e100)
+        shapes = np.minimum(self.shapes[chosen], POISSON_THETA)
         return np.asarray(self.means[chosen] * (rng.standard_gamma(shapes) / shapes))
 
 
