@@ -39,7 +39,7 @@ def _posterior(work: str, problem: Grouped, target: int, peers: bool, settings: 
 
 def one_group(peers: bool) -> Iterator[Line]:
     work, problem = "One group effect, 100,000 × 10, 5,000 levels", problems.one_group()
-    # With about 30 events a level, the centred form mixes best.
+    # One setting, as each takes minutes: the centred form suits levels with many events.
     yield _posterior(work, problem, 20, peers, [(True, "diag")])
 
 

@@ -176,6 +176,6 @@ def _laplace(
     except np.linalg.LinAlgError:
         raise InputError(
             "The groups' SDs cannot be told apart from each other or from theta. Remove a group "
-            "that repeats another, or use method='mcmc'."
+            "that repeats another, or give the SDs tighter priors."
         ) from None
     return Gaussian(found.point, root), bool(found.converged), lost
