@@ -14,7 +14,7 @@ from calibration.findings import Finding, Mapper
 from calibration.ranks import RANKED_DRAWS, Cell
 from calibration.scenarios import Scenario
 from countbayes import RegressionFit
-from countbayes.regression.densities import LogOfPositive
+from countbayes.regression.priors.densities import LogOfPositive
 
 
 def without_jacobian() -> AbstractContextManager:

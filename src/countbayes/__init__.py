@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from countbayes.interop.arviz import to_arviz
     from countbayes.interop.saving import load, save
     from countbayes.regression import priors
-    from countbayes.regression.comparison import compare
-    from countbayes.regression.fit import RegressionFit
-    from countbayes.regression.regress import regress, regress_matrix
+    from countbayes.regression.api import regress, regress_matrix
+    from countbayes.regression.results.comparison import compare
+    from countbayes.regression.results.fit import RegressionFit
     from countbayes.reporting.page import report
     from countbayes.shrinkage import priors as rate_priors
     from countbayes.shrinkage.columns import shrink_columns
@@ -71,14 +71,14 @@ _HOMES = {
     "shrink_adjusted": "adjusted.shrink_adjusted",
     "GammaMixture": "shrinkage.mixture",
     "Metropolis": "inference.metropolis",
-    "RegressionFit": "regression.fit",
+    "RegressionFit": "regression.results.fit",
     "ShrinkageFit": "shrinkage.fit",
-    "compare": "regression.comparison",
+    "compare": "regression.results.comparison",
     "laplace": "inference.custom",
     "mix_sqp": "inference.mix_sqp",
     "read_table": "tables.reading",
-    "regress": "regression.regress",
-    "regress_matrix": "regression.regress",
+    "regress": "regression.api",
+    "regress_matrix": "regression.api",
     "report": "reporting.page",
     "sample_metropolis": "inference.custom",
     "shrink": "shrinkage.shrink",

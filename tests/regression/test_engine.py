@@ -8,12 +8,12 @@ from scipy import integrate, sparse, stats
 
 import countbayes as cb
 from countbayes.numerics.threads import numerical
-from countbayes.regression.design import from_matrix
+from countbayes.regression.data.design import from_matrix
+from countbayes.regression.data.observations import observe_table
 from countbayes.regression.families import FAMILIES
-from countbayes.regression.joint_prior import resolve
-from countbayes.regression.kernels import NegativeBinomialKernel, PoissonKernel
-from countbayes.regression.observe import observe_table
-from countbayes.regression.problem import Problem
+from countbayes.regression.model.kernels import NegativeBinomialKernel, PoissonKernel
+from countbayes.regression.model.problem import Problem
+from countbayes.regression.priors.joint import resolve
 
 
 def table(rows, levels=40):

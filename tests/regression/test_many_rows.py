@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import countbayes as cb
-from countbayes.regression import borrowed, quadrature
+from countbayes.regression.data import borrowed, quadrature
 from countbayes.regression.families import FAMILIES
 
 needs_copy_on_write = pytest.mark.skipif(

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import countbayes as cb
-from countbayes.regression.design import from_pieces
+from countbayes.regression.data.design import from_pieces
 from countbayes.tables.encoding import Encoder
 from countbayes.tables.formula import parse
 

@@ -10,10 +10,10 @@ from countbayes.errors import InputError
 from countbayes.numerics import Array
 from countbayes.numerics.threads import numerical
 from countbayes.predictive import Components, CountDistribution
+from countbayes.regression.data.rows import Reader
 from countbayes.regression.families import FAMILIES
-from countbayes.regression.parameters import Parameters, exponentiated
-from countbayes.regression.prediction import Predictions
-from countbayes.regression.rows import Reader
+from countbayes.regression.methods.parameters import Parameters, exponentiated
+from countbayes.regression.results.prediction import Predictions
 from countbayes.shrinkage.fit import ShrinkageFit
 from countbayes.shrinkage.rows import Collapsed, Rows
 from countbayes.tables.cells import Kind

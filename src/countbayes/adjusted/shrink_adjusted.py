@@ -12,10 +12,10 @@ from countbayes.inference.newton import Derivatives, maximise
 from countbayes.numerics import Array
 from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import numerical
-from countbayes.regression.model import recipe
-from countbayes.regression.observe import observe_table
-from countbayes.regression.parameters import Parameters, determined_estimate
-from countbayes.regression.problem import Problem
+from countbayes.regression.data.observations import observe_table
+from countbayes.regression.methods.parameters import Parameters, determined_estimate
+from countbayes.regression.model.problem import Problem
+from countbayes.regression.results.description import recipe
 from countbayes.shrinkage import priors
 from countbayes.shrinkage.fit import ShrinkageFit
 from countbayes.shrinkage.gammas import Gammas

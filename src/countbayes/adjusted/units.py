@@ -15,8 +15,8 @@ from scipy.special import gammaln, xlogy
 
 from countbayes.inference.newton import Derivatives
 from countbayes.numerics import Array
-from countbayes.regression.likelihood import Likelihood
-from countbayes.regression.problem import Problem
+from countbayes.regression.model.likelihood import Likelihood
+from countbayes.regression.model.problem import Problem
 from countbayes.shrinkage.gammas import Gammas
 from countbayes.shrinkage.likelihood import log_marginal, map_posteriors
 from countbayes.shrinkage.rows import Collapsed, Rows

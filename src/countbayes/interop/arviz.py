@@ -3,7 +3,7 @@
 from typing import Any
 
 from countbayes.errors import InputError
-from countbayes.regression.fit import RegressionFit
+from countbayes.regression.results.fit import RegressionFit
 
 
 def to_arviz(fit: RegressionFit, *, log_likelihood: bool = False) -> Any:

@@ -7,19 +7,19 @@ import numpy as np
 from countbayes.inference.chains import Chains
 from countbayes.inference.gaussian import Gaussian
 from countbayes.numerics.shards import Shards
-from countbayes.regression.densities import Bell, Density, LogOfPositive, TowardPoisson
-from countbayes.regression.design import Design
+from countbayes.regression.data.design import Design
+from countbayes.regression.data.observations import Observed
+from countbayes.regression.data.rows import Reader, Rows
+from countbayes.regression.data.scaling import Predictor
 from countbayes.regression.families import FAMILIES
-from countbayes.regression.fit import RegressionFit
 from countbayes.regression.groups.fit import GroupedFit
-from countbayes.regression.joint_prior import JointPrior
-from countbayes.regression.limited_rows import LimitedRows
-from countbayes.regression.model import Model
-from countbayes.regression.observe import Observed
-from countbayes.regression.parameters import Parameters
-from countbayes.regression.problem import Problem, Totals
-from countbayes.regression.rows import Reader, Rows
-from countbayes.regression.standardise import Predictor
+from countbayes.regression.methods.limited_rows import LimitedRows
+from countbayes.regression.methods.parameters import Parameters
+from countbayes.regression.model.problem import Problem, Totals
+from countbayes.regression.priors.densities import Bell, Density, LogOfPositive, TowardPoisson
+from countbayes.regression.priors.joint import JointPrior
+from countbayes.regression.results.description import Model
+from countbayes.regression.results.fit import RegressionFit
 from countbayes.tables.encoding import Encoder
 from countbayes.tables.formula import Factor, Formula
 

@@ -14,7 +14,7 @@ from countbayes.inference.mix_sqp import Iteration, MixtureFit
 from countbayes.interop import archive, saved_regression, saved_shrinkage
 from countbayes.interop.saved_regression import Saved, pick
 from countbayes.numerics.threads import numerical
-from countbayes.regression.fit import RegressionFit
+from countbayes.regression.results.fit import RegressionFit
 from countbayes.shrinkage.columns import ColumnFits
 from countbayes.shrinkage.fit import ShrinkageFit
 from countbayes.shrinkage.mixture import GammaMixture

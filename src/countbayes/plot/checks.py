@@ -12,7 +12,7 @@ from countbayes.errors import InputError, check_limit, check_whole
 from countbayes.plot import style
 from countbayes.plot.parameters import A_FIT
 from countbayes.predictive import CountDistribution
-from countbayes.regression.fit import RegressionFit
+from countbayes.regression.results.fit import RegressionFit
 
 _MOST_BARS = 80
 

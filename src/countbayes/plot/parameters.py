@@ -10,7 +10,7 @@ from countbayes.errors import InputError, check_choice, check_limit, check_whole
 from countbayes.inference import diagnostics
 from countbayes.numerics import Array
 from countbayes.plot import style
-from countbayes.regression.fit import RegressionFit
+from countbayes.regression.results.fit import RegressionFit
 
 Names = str | Iterable[str] | None
 A_FIT = "a fit from cb.regress"

@@ -11,7 +11,7 @@ from jinja2 import Environment, StrictUndefined
 from countbayes import __version__
 from countbayes.errors import InputError, check_between, described, tail_probabilities
 from countbayes.numerics.threads import numerical
-from countbayes.regression.fit import RegressionFit
+from countbayes.regression.results.fit import RegressionFit
 from countbayes.reporting import rates, regression
 from countbayes.reporting.content import Bullets, Facts
 from countbayes.shrinkage.fit import ShrinkageFit

@@ -7,7 +7,7 @@ import pandas as pd
 from countbayes import plot
 from countbayes.errors import InputError
 from countbayes.plot import style
-from countbayes.regression.fit import RegressionFit
+from countbayes.regression.results.fit import RegressionFit
 from countbayes.reporting import checks, content, parameters, ratios
 from countbayes.reporting.content import Block, Content, Facts, number, percent
 from countbayes.reporting.pictures import picture

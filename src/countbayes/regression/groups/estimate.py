@@ -12,20 +12,20 @@ from countbayes.inference.chains import Plan, run
 from countbayes.inference.gaussian import Gaussian
 from countbayes.inference.newton import Derivatives, Maximum, maximise
 from countbayes.numerics import Array
-from countbayes.regression.densities import Bell, Density, LogOfPositive
 from countbayes.regression.groups.fit import GroupedFit
 from countbayes.regression.groups.marginal import PRECISION, Marginal, Secant
 from countbayes.regression.groups.sampler import GroupSampler
-from countbayes.regression.joint_prior import JointPrior, resolve, stated
-from countbayes.regression.model import Model
-from countbayes.regression.parameters import (
+from countbayes.regression.methods.parameters import (
     GAUSSIAN_DRAWS,
     Parameters,
     check_draws,
     determined_estimate,
 )
-from countbayes.regression.posterior import check_proper
-from countbayes.regression.problem import Problem
+from countbayes.regression.model.posterior import check_proper
+from countbayes.regression.model.problem import Problem
+from countbayes.regression.priors.densities import Bell, Density, LogOfPositive
+from countbayes.regression.priors.joint import JointPrior, resolve, stated
+from countbayes.regression.results.description import Model
 
 # With more coefficients than this, their standard errors treat the determinant as constant.
 _MAX_DIFFERENCED = 150

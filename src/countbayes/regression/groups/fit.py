@@ -14,11 +14,11 @@ from countbayes.inference.diagnostics import diagnose
 from countbayes.numerics import Array
 from countbayes.numerics.threads import as_slice, map_rows, numerical, slices, threaded_map
 from countbayes.predictive import CountDistribution
-from countbayes.regression.densities import Density
-from countbayes.regression.fit import RegressionFit
+from countbayes.regression.data.rows import Rows
 from countbayes.regression.groups.marginal import Conditional, Marginal
-from countbayes.regression.prediction import Predictions
-from countbayes.regression.rows import Rows
+from countbayes.regression.priors.densities import Density
+from countbayes.regression.results.fit import RegressionFit
+from countbayes.regression.results.prediction import Predictions
 
 _STREAMS = 512
 

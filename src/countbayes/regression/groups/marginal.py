@@ -12,8 +12,8 @@ from countbayes.numerics import Array
 from countbayes.numerics.threads import map_rows
 from countbayes.regression.groups.elimination import Curvature, Elimination
 from countbayes.regression.groups.structure import Structure
-from countbayes.regression.likelihood import Likelihood
-from countbayes.regression.problem import Problem
+from countbayes.regression.model.likelihood import Likelihood
+from countbayes.regression.model.problem import Problem
 
 _STEP = 1e-4
 PRECISION = 1e-9

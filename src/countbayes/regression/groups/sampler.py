@@ -19,13 +19,13 @@ from countbayes.inference.gaussian import Gaussian
 from countbayes.inference.hamiltonian import Hamiltonian
 from countbayes.inference.proposal import KernelProposal
 from countbayes.numerics import Array
-from countbayes.regression.densities import Density
-from countbayes.regression.design import Design
+from countbayes.regression.data.design import Design
 from countbayes.regression.groups.elimination import Curvature, Elimination
 from countbayes.regression.groups.marginal import Marginal
-from countbayes.regression.joint_prior import JointPrior
-from countbayes.regression.kernels import fastest_kernel
-from countbayes.regression.likelihood import Likelihood
+from countbayes.regression.model.kernels import fastest_kernel
+from countbayes.regression.model.likelihood import Likelihood
+from countbayes.regression.priors.densities import Density
+from countbayes.regression.priors.joint import JointPrior
 
 # With a smaller SD than this, log theta is near enough to Gaussian for the Hamiltonian moves.
 _UNCERTAIN_LOG_THETA = 0.2

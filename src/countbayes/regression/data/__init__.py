@@ -1,0 +1,1 @@
+"""From a table or a matrix to standardised designs."""

@@ -1,0 +1,307 @@
+"""A model matrix X that multiplies without being expanded: X B, X' R and X' W X.
+
+X = [dense columns, sparse columns] · coding. Factors enter as indicators of their joint cells, and
+the small `coding` matrix turns cells into contrasts, so each row costs one entry for all of them.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from countbayes.numerics import Array
+from countbayes.numerics.threads import slices, threaded_map, threaded_sum
+from countbayes.regression.data import borrowed
+from countbayes.regression.data.borrowed import Borrowed
+from countbayes.tables.encoding import Piece
+
+BLOCK_ROWS = 16_384
+_MAX_JOINT_CELLS = 4096
+_MAX_PAIRED_CELLS = 300
+
+
+@dataclass(frozen=True)
+class Design:
+    dense: Any
+    """Shaped (column, row), so that each column is contiguous: an array, or `Borrowed`."""
+    cells: Any
+    """A CSR matrix with a row for each row, or None."""
+    coding: Any
+
+    @property
+    def rows(self) -> int:
+        return int(self.dense.shape[1])
+
+    @property
+    def width(self) -> int:
+        return int(self.coding.shape[1])
+
+    def take(self, rows: Any) -> "Design":
+        cells = None if self.cells is None else self.cells[rows]
+        return Design(self.dense[:, rows], cells, self.coding)
+
+    def recode(self, matrix: Any) -> "Design":
+        """The design X · matrix."""
+        return Design(self.dense, self.cells, self.coding @ matrix)
+
+    def select(self, columns: Array) -> "Design":
+        return Design(self.dense, self.cells, self.coding[:, columns])
+
+    def astype(self, dtype: Any) -> "Design":
+        cells = None if self.cells is None else self.cells.astype(dtype)
+        return Design(self.dense.astype(dtype), cells, self.coding)
+
+    @property
+    def is_borrowed(self) -> bool:
+        return isinstance(self.dense, Borrowed)
+
+    def is_constant(self) -> bool:
+        """Whether every row is the same."""
+        first = self.dense[:, :1]
+        return self.cells is None and all(np.all(self.dense[:, b] == first) for b in self.blocks)
+
+    @property
+    def blocks(self) -> list[slice]:
+        return slices(self.rows, BLOCK_ROWS)
+
+    def block(self, rows: slice) -> "Design":
+        """One of `blocks`. It is kept for the next pass, unless that would copy the design."""
+        if self.is_borrowed:
+            return self.take(rows)
+        if rows.start not in self._kept and rows.stop - rows.start < self.rows:
+            self._kept[rows.start] = self.take(rows)
+        return self._kept.get(rows.start, self)
+
+    @cached_property
+    def _kept(self) -> dict[int, "Design"]:
+        return {}
+
+    @cached_property
+    def _cells_transposed(self) -> Any:
+        return self.cells.T
+
+    # The raw products leave the coding out, so that a sum over blocks applies it once.
+
+    def raw_times(self, raw: Array) -> Array:
+        product = np.dot(self.dense.T, raw[: len(self.dense)])
+        if self.cells is not None and self._is_indicator:
+            product += raw[len(self.dense) :].take(self.cells.indices, axis=0)
+        elif self.cells is not None:
+            product += self.cells @ raw[len(self.dense) :]
+        return np.asarray(product)
+
+    def raw_transpose_times(self, values: Array) -> Array:
+        if self.cells is None:
+            return np.asarray(self.dense @ values)
+        return np.concatenate([self.dense @ values, self._cells_transposed @ values])
+
+    def raw_gram(self, weights: Array, other: "Design") -> list[Any]:
+        """The four dense and sparse quarters of X' W Y."""
+        weighted = self.dense * weights
+        quarters: list[Any] = [weighted @ other.dense.T, 0, 0, 0]
+        if other.cells is not None:
+            quarters[1] = other._cells_transposed @ weighted.T
+        if self.cells is None:
+            return quarters
+        if other is not self:
+            quarters[2] = self._cells_transposed @ (other.dense * weights).T
+        if other is self and self._one_entry_a_row:
+            squares = weights * self.cells.data**2
+            quarters[3] = np.bincount(self.cells.indices, squares, self.cells.shape[1])
+        elif other is self and self._pairs is not None:
+            half = (self._pairs @ weights).reshape(self.cells.shape[1], -1)
+            quarters[3] = half + half.T - np.diag(half.diagonal())
+        elif other.cells is not None:
+            quarters[3] = self._cells_transposed @ (sparse.diags_array(weights) @ other.cells)
+        return quarters
+
+    @cached_property
+    def _pairs(self) -> Any:
+        """The products of each row's entries, so that half of X' W X is this matrix times W.
+
+        That is faster than a product of sparse matrices at each step. None where it would be large.
+        """
+        cells, lengths = self.cells, np.diff(self.cells.indptr).astype(np.intp)
+        sizes, width = lengths * (lengths + 1) // 2, cells.shape[1]
+        if (
+            width > _MAX_PAIRED_CELLS
+            or sizes.sum() > 5 * cells.nnz
+            or not cells.has_canonical_format
+        ):
+            return None
+        partners = np.repeat(cells.indptr[1:], lengths) - np.arange(cells.nnz)
+        left = np.repeat(np.arange(cells.nnz), partners)
+        right = np.arange(len(left)) - np.repeat(partners.cumsum() - partners, partners) + left
+        places = (cells.indices[left] * width + cells.indices[right]).astype(np.int32)
+        layout = (
+            cells.data[left] * cells.data[right],
+            places,
+            np.r_[0, sizes.cumsum()].astype(np.int32),
+        )
+        return sparse.csc_array(layout, shape=(width * width, self.rows))
+
+    @cached_property
+    def _one_entry_a_row(self) -> bool:
+        return bool(np.all(np.diff(self.cells.indptr) == 1))
+
+    @cached_property
+    def _is_indicator(self) -> bool:
+        return self._one_entry_a_row and bool(np.all(self.cells.data == 1))
+
+    def code_gram(self, quarters: list[Any], other: "Design") -> Array:
+        both_dense, dense_cells, cells_dense, both_cells = quarters
+        if self.cells is None and other.cells is None:
+            return np.asarray(self.coding.T @ both_dense @ other.coding)
+        left, right = len(self.dense), len(other.dense)
+        top = both_dense @ other.coding[:right]
+        if other.cells is not None:
+            top = top + dense_cells.T @ other.coding[right:]
+        gram = self.coding[:left].T @ top
+        if self.cells is not None:
+            coding = self.coding[left:].T
+            gram += (coding @ (dense_cells if other is self else cells_dense)) @ other.coding[
+                :right
+            ]
+            if other.cells is not None:
+                middle = sparse.diags_array(both_cells) if both_cells.ndim == 1 else both_cells
+                inner = coding @ (middle @ other.coding[right:])
+                gram += full(inner)
+        return np.asarray(gram)
+
+    def times(self, coefficients: Array) -> Array:
+        raw = self.coding @ coefficients
+        if self.is_borrowed:
+            return np.concatenate(threaded_map(lambda b: self.block(b).raw_times(raw), self.blocks))
+        return self.raw_times(raw)
+
+    def transpose_times(self, values: Array) -> Array:
+        def product(rows: slice) -> list[Array]:
+            return [self.block(rows).raw_transpose_times(values[rows])]
+
+        if self.is_borrowed:
+            return np.asarray(self.coding.T @ threaded_sum(product, self.blocks)[0])
+        return np.asarray(self.coding.T @ self.raw_transpose_times(values))
+
+    def left_product(self, matrix: Any) -> Array:
+        """A sparse matrix times X."""
+        parts = [matrix @ self.dense.T]
+        if self.cells is None:
+            return np.asarray(parts[0] @ self.coding)
+        coded = sparse.csr_array(matrix @ self.cells) @ sparse.csr_array(
+            self.coding[len(self.dense) :]
+        )
+        return np.asarray(parts[0] @ self.coding[: len(self.dense)] + coded.toarray())
+
+    def gram(self, weights: Array, other: "Design | None" = None) -> Array:
+        """X' W Y, where Y is `other` or X."""
+        right = self if other is None else other
+
+        def quarters(rows: slice) -> list[Any]:
+            left = self.block(rows)
+            return left.raw_gram(weights[rows], left if right is self else right.block(rows))
+
+        return self.code_gram(threaded_sum(quarters, self.blocks), right)
+
+    def absolute(self) -> "Design":
+        cells = None if self.cells is None else abs(self.cells)
+        return Design(np.abs(self.dense), cells, abs(self.coding))
+
+    def to_sparse(self) -> Any:
+        parts = [sparse.csr_array(self.dense.T), *([] if self.cells is None else [self.cells])]
+        return sparse.hstack(parts, format="csr") @ sparse.csr_array(self.coding)
+
+
+def from_pieces(
+    pieces: list[Piece], rows: int, width: int, all_rows: int | None = None, lender: Any = None
+) -> Design:
+    """`all_rows` is the length of the table of which these rows are a part.
+
+    A large design borrows its numbers if the table that they come from is given as `lender`.
+    """
+    if width <= 32 and (all_rows or rows) * width <= 200_000:
+        # At this size a sparse product's overhead exceeds the whole dense one.
+        pieces = [column for piece in pieces for column in _expanded(piece)]
+    numbers = [piece for piece in pieces if piece.codes is None]
+    columns: list[Any] = [piece.values for piece in numbers]
+    large = lender is not None and rows * len(columns) >= borrowed.LARGE_DESIGN
+    dense = Borrowed.of(columns, lender) if large else _stacked(columns, rows)
+    placement = np.zeros((len(numbers), width))
+    placement[np.arange(len(numbers)), [piece.positions[0] for piece in numbers]] = 1
+    coded = _join_factors([_placed(piece, width) for piece in pieces if piece.codes is not None])
+    if not coded:
+        return Design(dense, None, placement)
+    starts = np.cumsum([0, *(piece.coding.shape[0] for piece in coded)])
+    indices = np.column_stack([start + p.codes for start, p in zip(starts, coded, strict=False)])
+    values = np.column_stack([np.ones(rows) if p.values is None else p.values for p in coded])
+    layout = (values.ravel(), indices.ravel(), len(coded) * np.arange(rows + 1))
+    coding = sparse.vstack([sparse.csr_array(placement), *(p.coding for p in coded)], format="csr")
+    return Design(dense, sparse.csr_array(layout, shape=(rows, starts[-1])), compact(coding))
+
+
+def _stacked(columns: list[Array], rows: int) -> Array:
+    dense = np.empty((len(columns), rows))
+
+    def fill(index: int) -> None:
+        dense[index] = columns[index]
+
+    # Threads pay only on long columns.
+    list((threaded_map if dense.size > 200_000 else map)(fill, range(len(dense))))
+    return dense
+
+
+def from_matrix(matrix: Any) -> Design:
+    rows, width = matrix.shape
+    if not sparse.issparse(matrix):
+        return from_pieces([Piece(np.array([j]), matrix[:, j]) for j in range(width)], rows, width)
+    columns = sparse.csc_array(matrix, dtype=float)
+    # Mostly full columns are faster dense, and only dense columns can be centred.
+    filled = np.diff(columns.indptr) > rows / 2
+    order = np.concatenate([np.flatnonzero(filled), np.flatnonzero(~filled)])
+    cells = None if filled.all() else columns[:, ~filled].tocsr()
+    coding = compact(sparse.eye_array(width, format="csr")[order])
+    return Design(np.ascontiguousarray(columns[:, filled].toarray().T), cells, coding)
+
+
+def coefficient_slices(designs: list[Design]) -> list[slice]:
+    """Where each design's coefficients lie, when all stand end to end."""
+    ends = np.cumsum([design.width for design in designs])
+    return [slice(end - design.width, end) for end, design in zip(ends, designs, strict=True)]
+
+
+def compact(matrix: Any) -> Any:
+    """Dense while small, as sparse products carry a fixed cost."""
+    if matrix.shape[0] * matrix.shape[1] > 20_000:
+        return sparse.csr_array(matrix)
+    return full(matrix)
+
+
+def full(matrix: Any) -> Array:
+    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+
+
+def _expanded(piece: Piece) -> list[Piece]:
+    if piece.codes is None:
+        return [piece]
+    table = piece.coding.toarray().T[:, piece.codes] * (1 if piece.values is None else piece.values)
+    return [Piece(*column) for column in zip(piece.positions[:, None], table, strict=True)]
+
+
+def _placed(piece: Piece, width: int) -> Piece:
+    coding = piece.coding
+    layout = (coding.data, piece.positions[coding.indices], coding.indptr)
+    return piece._replace(coding=sparse.csr_array(layout, shape=(coding.shape[0], width)))
+
+
+def _join_factors(pieces: list[Piece]) -> list[Piece]:
+    joined = [piece for piece in pieces if piece.values is not None]
+    last: Any = None
+    for piece in (piece for piece in pieces if piece.values is None):
+        size = piece.coding.shape[0]
+        if last is not None and last.coding.shape[0] * size <= _MAX_JOINT_CELLS:
+            outer, inner = np.divmod(np.arange(last.coding.shape[0] * size), size)
+            coding = joined.pop().coding[outer] + piece.coding[inner]
+            piece = Piece(piece.positions, None, last.codes * size + piece.codes, coding)
+        joined.append(last := piece)
+    return joined

@@ -1,0 +1,224 @@
+"""From the user's table or matrix to checked rows, for fitting and for prediction."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from countbayes.errors import InputError, check_limit
+from countbayes.numerics import Array
+from countbayes.numerics.shards import Shards
+from countbayes.regression.data.design import Design, from_matrix, from_pieces
+from countbayes.tables import dask_input
+from countbayes.tables.cells import Kind
+from countbayes.tables.columns import (
+    exposure_column,
+    numeric_column,
+    refuse_rows,
+)
+from countbayes.tables.encoding import Encoder
+from countbayes.tables.frames import as_frame, column, is_dask
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Everything but `labels` and `complete` covers the complete rows alone."""
+
+    labels: pd.Index
+    complete: Array
+    designs: dict[str, Design]
+    offsets: dict[str, Array]
+    names: dict[str, list[str]]
+    groups: dict[str, Array]
+    levels: dict[str, pd.Index]
+    """What each group's codes stand for."""
+    idle: Array | None = None
+    """Rows left out of a fit for having no exposure; their count is certainly 0."""
+
+    def at_exposure(self, exposure: Any) -> "Rows":
+        """The same rows with another exposure, in place of the whole offset of their mean."""
+        if isinstance(exposure, str):
+            raise InputError("An exposure's column needs its rows: pass the data as well.")
+        values = exposure_column(exposure, len(self.labels), self.labels)
+        offsets = self.offsets | {"mean": np.log(values[self.complete])}
+        return replace(self, offsets=offsets, idle=None)
+
+
+class Selection(NamedTuple):
+    """A table before it is encoded. `needed` holds numbers for the complete rows alone."""
+
+    table: Any
+    labels: pd.Index
+    complete: Array
+    needed: dict[str, Array]
+    lacking: list[str]
+
+    def complete_rows(self) -> Any:
+        return self.table[self.complete] if self.lacking else self.table
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Makes the designs of new rows exactly as it made those of the training rows."""
+
+    encoders: dict[str, Encoder]
+    """By predictor; empty for a matrix. A predictor that has none is constant."""
+    exposure: str | bool
+    """The exposure's column, or whether it came as an array."""
+    matrix_columns: list[str] | None = None
+    offset: bool = False
+
+    @property
+    def covariates(self) -> list[str]:
+        formulas = (encoder.formula for encoder in self.encoders.values())
+        return list(dict.fromkeys(name for formula in formulas for name in formula.covariates))
+
+    @property
+    def has_offset(self) -> bool:
+        """In the mean, apart from the exposure."""
+        return self.offset or bool(self.encoders and self.encoders["mean"].formula.offsets)
+
+    @property
+    def has_groups(self) -> bool:
+        return any(encoder.formula.groups for encoder in self.encoders.values())
+
+    @property
+    def columns(self) -> dict[str, Kind]:
+        """What to read from a file of new rows."""
+        labelled = set().union(*(encoder.labelled for encoder in self.encoders.values()))
+        kinds: dict[str, Kind] = {
+            name: "category" if name in labelled else "any" for name in self.covariates
+        }
+        exposure = [self.exposure] if isinstance(self.exposure, str) else []
+        kinds.update(dict.fromkeys([*(self.matrix_columns or []), *exposure], "number"))
+        return kinds
+
+    def read(self, data: Any, exposure: Any, offset: Any = None) -> Rows:
+        return self.encode(self.select(data, exposure, offset))
+
+    def read_shards(self, data: Any, exposure: Any, offset: Any) -> Shards[Rows]:
+        """New rows, in memory or in a Dask frame."""
+        if not is_dask(data):
+            return Shards(self.read(data, exposure, offset))
+        if self.has_groups:
+            raise InputError(
+                "A model with groups cannot predict a Dask frame, since new levels would not be "
+                "shared between its partitions. Use data.map_partitions(fit.expected)."
+            )
+        names = [name for name in self.columns if name != self.exposure or name in self.covariates]
+        known = dask_input.header(data)
+        names = [str(column(known, name).name) for name in names]
+        if exposure is None and self.exposure in list(known.columns):
+            exposure = self.exposure
+        tables = dask_input.split(data, names, exposure=exposure, offset=offset)
+        return tables.derive(lambda table: self.read(table[0], **table[1]))
+
+    def select(
+        self, data: Any, exposure: Any, offset: Any = None, needed: dict[str, Array] | None = None
+    ) -> Selection:
+        """A row is incomplete if it lacks a covariate, its exposure or a `needed` value."""
+        table = self._matrix(data) if self.matrix_columns else as_frame(data)
+        labels = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(table.shape[0])
+        labels = labels if self.matrix_columns else table.index
+        if exposure is None and isinstance(self.exposure, str) and self.exposure in table.columns:
+            exposure = self.exposure
+        if exposure is None and self.exposure:
+            source = f"a column {self.exposure!r} or " if isinstance(self.exposure, str) else ""
+            raise InputError(f"The model has an exposure, so new rows need one: {source}exposure=.")
+        if offset is None and self.offset:
+            raise InputError("The model has an offset, so new rows need one: give offset=.")
+        needed = dict(needed or {})
+        if exposure is not None:
+            values = named(exposure, table, "exposure")
+            needed["exposure"] = exposure_column(values, len(labels), labels, missing=True)
+        if offset is not None:
+            needed["offset"] = numeric_column(offset, "offset", labels, len(labels))
+            cure = "An offset must be finite."
+            refuse_rows(needed["offset"] == np.inf, needed["offset"], "offset", labels, cure)
+        gaps = {name: np.isnan(values) for name, values in needed.items()}
+        gaps |= {name: _missing(column(table, name)) for name in self.covariates}
+        complete = np.ones(len(labels), dtype=bool)
+        for gap in gaps.values():
+            complete &= ~gap
+        lacking = [name for name, gap in gaps.items() if gap.any()]
+        if lacking:
+            needed = {name: values[complete] for name, values in needed.items()}
+        return Selection(table, labels, complete, needed, lacking)
+
+    def encode(self, selection: Selection, all_rows: int | None = None, lend: bool = False) -> Rows:
+        """The parts of one table must share a layout, which follows the number of `all_rows`.
+
+        With `lend`, the rows may go on reading the table's columns.
+        """
+        table, labels, complete = selection.complete_rows(), selection.labels, selection.complete
+        rows, count = Rows(labels, complete, {}, {}, {}, {}, {}), table.shape[0]
+        if self.matrix_columns:
+            design = rows.designs["mean"] = from_matrix(table)
+            rows.names["mean"], rows.offsets["mean"] = self.matrix_columns, np.zeros(count)
+            if not np.isfinite(design.times(np.ones(design.width)).sum()):
+                for j, name in enumerate(self.matrix_columns):
+                    values = (
+                        table[:, [j]].toarray() if sparse.issparse(table) else table[:, j]
+                    ).ravel()
+                    cure = "The design must be finite: correct it or remove the row."
+                    refuse_rows(~np.isfinite(values), values, name, labels[complete], cure)
+        for kind, encoder in self.encoders.items():
+            for name, (codes, levels) in encoder.group_codes(table).items():
+                rows.groups[name], rows.levels[name] = codes, levels
+            rows.names[kind], pieces = encoder.encode(table)
+            rows.designs[kind] = from_pieces(
+                pieces, count, len(rows.names[kind]), all_rows, table if lend else None
+            )
+            if kind == "mean" or encoder.formula.offsets:
+                rows.offsets[kind] = encoder.offset(table)
+        for kind in {"dispersion", "zeros"} - set(self.encoders):
+            rows.names[kind] = ["Intercept"]
+            rows.designs[kind] = Design(np.broadcast_to(1.0, (1, count)), None, np.ones((1, 1)))
+        if "exposure" in selection.needed:
+            rows.offsets["mean"] += np.log(selection.needed["exposure"])
+        if "offset" in selection.needed:
+            rows.offsets["mean"] += selection.needed["offset"]
+        return rows
+
+    def _matrix(self, data: Any) -> Any:
+        names = self.matrix_columns or []
+        if isinstance(data, pd.DataFrame) and (names != numbered(len(names)) or "x0" in data):
+            frame = as_frame(data)  # named columns are found by name, never by position
+            data = frame[[column(frame, name).name for name in names]]
+        matrix = as_matrix(data)
+        matrix = matrix.reshape(1, -1) if np.ndim(data) == 1 and len(names) > 1 else matrix
+        if matrix.shape[1] != len(names):
+            raise InputError(f"The design has {matrix.shape[1]} columns; it needs {len(names)}.")
+        return matrix
+
+
+def numbered(width: int) -> list[str]:
+    return [f"x{j}" for j in range(width)]
+
+
+def as_matrix(data: Any) -> Any:
+    if sparse.issparse(data):
+        return sparse.csr_array(data)
+    if isinstance(data, pd.DataFrame):
+        if any(isinstance(dtype, pd.SparseDtype) for dtype in data.dtypes):
+            check_limit("dense values", data.size, 1e9, "Pass a SciPy sparse matrix instead.")
+        return np.array([numeric_column(data[c], str(c), data.index) for c in data.columns]).T
+    try:
+        matrix = np.asarray(data, dtype=float)
+        if matrix.ndim in (1, 2):
+            return matrix[:, None] if matrix.ndim == 1 else matrix
+    except (TypeError, ValueError):
+        pass
+    raise InputError("The design must be a matrix of numbers, with a row for each count.")
+
+
+def _missing(values: pd.Series) -> Array:
+    return np.asarray(pd.isna(values.array))
+
+
+def named(option: Any, table: Any, what: str) -> Any:
+    if isinstance(option, str) and not isinstance(table, pd.DataFrame):
+        raise InputError(f"With a design matrix, give the {what} as an array.")
+    return column(table, option) if isinstance(option, str) else option

@@ -1,0 +1,169 @@
+"""Centre and scale a design, so that no fit depends on the units of its columns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from countbayes.numerics import Array
+from countbayes.numerics.threads import threaded_map
+from countbayes.regression.data.design import Design, compact
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """One linear predictor. Fitting uses the standardised design's γ; users see `to_user` · γ."""
+
+    names: list[str]
+    to_user: Any
+    from_user: Any
+    constant: Array
+    """The γ that adds 1 to every row, or zeros if there is none."""
+    centres: Array
+    """The mean of each column of the standardised design."""
+    units: Array
+    """A large change in each column: the gap of a two-valued one, else two SDs."""
+
+    @property
+    def width(self) -> int:
+        return len(self.names)
+
+
+class Moments(NamedTuple):
+    """What standardising needs to know of some rows. Those of several parts can be merged."""
+
+    rows: int
+    weight: float
+    positions: Array
+    """Of the dense columns among all; the next five fields describe those."""
+    low: Array
+    high: Array
+    mean: Array
+    sd: Array
+    two_valued: Array
+    sums: Array
+    """For every column: its plain total; and, weighted, of its cells' entries: the sum, the sum of
+    squares, the number, and the number that are not 1."""
+
+    @classmethod
+    def of(cls, design: Design, weights: Array | None) -> "Moments | None":
+        """None for no rows."""
+        if not design.rows:
+            return None
+
+        def of_block(rows: slice) -> Moments:
+            part = design.block(rows)
+            return _measure(part, np.ones(part.rows) if weights is None else weights[rows])
+
+        merged = cls.merge(threaded_map(of_block, design.blocks))
+        assert merged is not None
+        return merged._replace(sums=_coded(merged.sums, design))
+
+    @classmethod
+    def merge(cls, parts: "list[Any]") -> "Moments | None":
+        parts = [part for part in parts if part is not None]
+        if len(parts) < 2:
+            return parts[0] if parts else None
+        each = cls(*map(np.array, zip(*parts, strict=True)))  # type: ignore[arg-type]
+        weight, low, high = np.sum(each.weight), each.low.min(0), each.high.max(0)
+        mean, unit = (each.weight / weight) @ each.mean, np.where(high > low, high - low, 1)
+        squares = (each.sd / unit) ** 2 + ((each.mean - mean) / unit) ** 2
+        sd = unit * np.sqrt((each.weight / weight) @ squares)
+        ends = np.concatenate([each.low, each.high])
+        two_valued = each.two_valued.all(0) & ((ends == low) | (ends == high)).all(0)
+        columns = (low, high, mean, sd, two_valued)
+        return cls(int(np.sum(each.rows)), weight, parts[0].positions, *columns, each.sums.sum(0))
+
+
+def _measure(design: Design, weights: Array) -> Moments:
+    """`sums` are of the raw columns."""
+    dense, shares = design.dense, weights / weights.sum()
+    low, high, mean = dense.min(1), dense.max(1), dense @ shares
+    unit = np.where(high > low, high - low, 1)  # so that squares neither overflow nor vanish
+    deviations = dense - mean[:, None]
+    deviations /= unit[:, None]
+    sd = unit * np.sqrt(np.square(deviations, out=deviations) @ shares)
+    two_valued = np.ones(len(dense), dtype=bool)
+    for rows in (slice(64), slice(None)):  # the first few rule most columns out
+        part = dense[two_valued, rows]
+        ends = (part == low[two_valued, None]) | (part == high[two_valued, None])
+        two_valued[two_valued] = ends.all(1)
+    sums = np.zeros((5, design.coding.shape[0]))
+    sums[0, : len(dense)] = dense.sum(1)
+    if (cells := design.cells) is not None:
+        entries, each = cells.data, np.repeat(weights, np.diff(cells.indptr))
+        terms = (entries, each * entries, each * entries**2, each * (entries != 0), entries != 1)
+        sums[:, len(dense) :] = [np.bincount(cells.indices, t, cells.shape[1]) for t in terms]
+    positions = (design.coding[: len(dense)] @ np.arange(design.width)).astype(int)
+    return Moments(design.rows, weights.sum(), positions, low, high, mean, sd, two_valued, sums)
+
+
+def _coded(sums: Array, design: Design) -> Array:
+    coding, magnitude = design.coding.T, abs(design.coding).T
+    matrices = (coding, coding, magnitude**2, magnitude, magnitude)
+    return np.array([matrix @ row for matrix, row in zip(matrices, sums, strict=True)])
+
+
+class Scaling(NamedTuple):
+    """Of the dense columns."""
+
+    shifts: Array
+    scales: Array
+
+    def apply(self, design: Design) -> Design:
+        """An array changes in place, since a second copy would double the memory."""
+        if design.is_borrowed:
+            return replace(design, dense=replace(design.dense, **self._asdict()))
+
+        def rescale(rows: slice) -> None:
+            part = design.dense[:, rows]
+            part -= self.shifts[:, None]
+            part /= self.scales[:, None]
+
+        threaded_map(rescale, design.blocks)
+        return design
+
+
+def standardise(
+    names: list[str], moments: Moments, is_one: Callable[[Array], bool]
+) -> tuple[Predictor, Scaling]:
+    """`is_one(coefficients)` says whether the design times them is 1 in every row."""
+    _, weight, dense, low, high, mean, sd, two_valued, (_, entries, squares, used, odd) = moments
+    constant, width = _constant(moments, is_one), len(names)
+    gap, size = high - low, np.maximum(-low, high)
+    flat = (constant[dense] != 0) | (gap <= 1e-14 * size)
+    centred = ~flat & constant.any()
+    scaling = Scaling(np.where(centred, mean, 0), np.where(centred, gap, np.where(size, size, 1)))
+    centres, units = entries / weight, np.ones(width)
+    if odd.any():
+        units = np.sqrt(np.divide(squares, used, out=units, where=squares > 0))
+    centres[dense] = flat * mean / scaling.scales
+    spread = 2 * np.hypot(sd, mean - scaling.shifts) / scaling.scales
+    units[dense] = np.where(flat | two_valued, 1, spread)
+    shifts, scales = np.zeros(width), np.ones(width)
+    shifts[dense], scales[dense] = scaling
+    to_user = compact(np.diag(1 / scales) - np.outer(constant, shifts / scales))
+    from_user = compact(np.diag(scales) + np.outer(constant * scales, shifts))
+    return Predictor(names, to_user, from_user, constant * scales, centres, units), scaling
+
+
+def _constant(moments: Moments, is_one: Callable[[Array], bool]) -> Array:
+    """The user's coefficients that add 1 to every row: an intercept, or a whole factor."""
+    rows, positions, low, high = moments.rows, moments.positions, moments.low, moments.high
+    totals = moments.sums[0]
+    constant = np.zeros(len(totals))
+    flat = np.flatnonzero((low == high) & (low != 0))
+    if len(flat):
+        constant[positions[flat[0]]] = 1 / low[flat[0]]
+        return constant
+    whole = totals == np.round(totals)
+    whole[positions] &= (low == 0) & (high == 1)
+    running = np.concatenate([[0], np.cumsum(np.where(whole & (totals >= 0), totals, 0))])
+    for first, last in enumerate(np.searchsorted(running, running[:-1] + rows)):
+        if last <= len(totals) and running[last] - running[first] == rows:
+            constant[first:last] = whole[first:last]
+            if is_one(constant):
+                return constant
+            constant[:] = 0
+    return constant

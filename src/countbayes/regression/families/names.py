@@ -1,0 +1,25 @@
+"""What to use for a family that goes by another name in other libraries."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+from countbayes.errors import InputError, check_choice
+
+_ELSEWHERE = {
+    "quasi(poisson)?": (
+        "For overdispersed counts use family='negative_binomial', or family='poisson' with "
+        "method='mle' and robust errors: fit.summary(robust=True)."
+    ),
+    "nb2?|negbin(om(ial)?)?|nbinom2?": "Did you mean 'negative_binomial'?",
+    "zip": "Did you mean 'zero_inflated_poisson'?",
+    "zinb": "Did you mean 'zero_inflated_negative_binomial'?",
+}
+
+
+def check_family(name: Any, known: Collection[str]) -> None:
+    if isinstance(name, str) and name not in known:
+        for spellings, advice in _ELSEWHERE.items():
+            if re.fullmatch(spellings, re.sub(r"[-_. ]", "", name.lower())):
+                raise InputError(f"Unknown family {name!r}. {advice}")
+    check_choice("family", name, ["auto", *known])

@@ -1,0 +1,67 @@
+"""The test behind `family="auto"`."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtr
+
+from countbayes.numerics import Array
+from countbayes.numerics.shards import Shards
+from countbayes.numerics.threads import slices, threaded_sum
+from countbayes.regression.data.design import BLOCK_ROWS
+
+_LEVEL = 0.05
+# Very many Poisson rows pass that level once in twenty, by an excess that changes no answer and
+# leaves theta too ill-determined for the Laplace fit. So a slight excess needs firm evidence.
+_SLIGHT_EXCESS, _FIRM_LEVEL = 0.05, 1e-5
+
+
+class Overdispersion(NamedTuple):
+    ratio: float
+    """Pearson's statistic over its degrees of freedom."""
+    p_value: float
+    excess: float
+    """The larger of ratio − 1 and the same for the variance of the total count."""
+
+    @property
+    def found(self) -> bool:
+        return self.p_value < (_FIRM_LEVEL if self.excess < _SLIGHT_EXCESS else _LEVEL)
+
+    def __str__(self) -> str:
+        verdict = (
+            "no overdispersion found"
+            if self.p_value >= _LEVEL
+            else "too little overdispersion to matter"
+        )
+        verdict = "the counts are overdispersed" if self.found else verdict
+        ratio = f"{self.ratio:.{4 if abs(self.ratio - 1) < 0.01 else 3}g}"
+        shown = "p < 0.001" if self.p_value < 0.001 else f"p = {self.p_value:.2g}"
+        return f"{verdict}: variance {ratio} times Poisson's, {shown}"
+
+
+def overdispersion(fitted: Shards[tuple[Array, ...]], rows: float, used: float) -> Overdispersion:
+    """Test a Poisson fit against extra variance that grows as mean², or as the mean.
+
+    `fitted` holds counts, means and weights; the fit `used` that many parameters. Both are
+    one-sided score tests (Dean 1992); the smaller p-value is doubled.
+    """
+    if rows <= used:
+        return Overdispersion(np.nan, 1.0, 0.0)
+    scores, variances, pearson, events = fitted.sum(_sums, used / rows)
+    p_value = min(1.0, 2 * float(ndtr(-max(scores / np.sqrt(2 * variances)))))
+    ratio = float(pearson / (rows - used))
+    return Overdispersion(ratio, p_value, max(ratio - 1, float(scores[0] / events)))
+
+
+def _sums(fitted: tuple[Array, ...], absorbed: float) -> list[Any]:
+    def block(part: slice) -> list[Any]:
+        counts, means, weights = (values[part] for values in fitted)
+        means = np.maximum(means, 1e-300)
+        squares = (counts - means) ** 2
+        # Each fitted parameter absorbs about one row's variance.
+        excess = squares - counts + means * absorbed
+        scores = [weights @ excess, weights @ (excess / np.maximum(means, 0.1))]
+        variances = [weights @ means**2, weights @ np.minimum(means / 0.1, 1) ** 2]
+        return [np.array(scores), np.array(variances), weights @ (squares / means), weights @ means]
+
+    return threaded_sum(block, slices(len(fitted[0]), BLOCK_ROWS))

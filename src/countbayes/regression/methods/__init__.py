@@ -1,0 +1,1 @@
+"""Maximum likelihood, the Laplace fit and chains."""

@@ -1,0 +1,1 @@
+"""The likelihood and the posterior of a family on some rows."""

@@ -1,0 +1,107 @@
+"""Which coefficients the data determine: collinear columns and separated rows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+
+from countbayes.numerics import Array
+from countbayes.regression.model.problem import Problem
+
+# A column is dependent if the earlier ones leave less than this share of its sum of squares.
+_DEPENDENT = 1e-12
+NEGLIGIBLE = 1e-7
+
+
+def independent_columns(gram: Array) -> Array:
+    """A mask that keeps the earlier of dependent columns, as R does."""
+    floor = _DEPENDENT * np.diag(gram)
+    kept = np.diag(gram) > 0
+    factor, failed = linalg.lapack.dpotrf(gram[np.ix_(kept, kept)], lower=True)
+    if not failed and np.all(np.diag(factor) ** 2 > floor[kept]):
+        return np.asarray(kept)
+    factor = np.zeros_like(gram)
+    for j in np.flatnonzero(kept):
+        residual = gram[j:, j] - factor[j:, :j] @ factor[j, :j]
+        kept[j] = residual[0] > floor[j]
+        if kept[j]:
+            factor[j:, j] = residual / np.sqrt(residual[0])
+    return np.asarray(kept)
+
+
+def null_space(gram: Array) -> Array:
+    """Columns d with gram · d = 0, one for each dependent column."""
+    kept = independent_columns(gram)
+    basis = np.eye(len(gram))[:, ~kept]
+    if kept.any() and not kept.all():
+        factor = linalg.cho_factor(gram[np.ix_(kept, kept)])
+        basis[kept] = -linalg.cho_solve(factor, gram[np.ix_(kept, ~kept)])
+        sizes = np.abs(basis) * np.sqrt(np.diag(gram))[:, None]
+        basis[kept[:, None] & (sizes < 1e-9 * sizes.max(0))] = 0
+    return np.asarray(basis)
+
+
+class Separation(NamedTuple):
+    """A direction, `free` · `mix`, that sends some of the smallest counts' means to 0."""
+
+    free: Array
+    mix: Array
+
+    @property
+    def direction(self) -> Array:
+        return np.asarray(self.free @ self.mix)
+
+    def rows(self, part: Problem) -> Array:
+        rows, moves = _moves(part, self.free)
+        rows[rows] = moves @ self.mix < -0.5
+        return rows
+
+
+def separate(problem: Problem, free: Array) -> Separation | None:
+    """The direction that sends the most rows to −∞, if one sends any.
+
+    It must lie in the span of `free`, which leaves the other rows still, and raise no row. One
+    linear programme finds it (Konis 2007; Correia, Guimarães and Zylkin 2021).
+    """
+    if not free.shape[1]:
+        return None
+    moves = problem.parts.reduce(lambda part: _distinct([_moves(part, free)[1]]), _distinct)
+    if not moves.shape[0]:
+        return None
+    mix, falls = _programme(moves)
+    return Separation(free, mix) if falls.any() else None
+
+
+def _moves(part: Problem, free: Array) -> tuple[Array, Any]:
+    """The smallest counts whose means `free` can move, and how, with each row's largest move 1."""
+    falling = part.observed.counts == part.family.floor
+    rows, basis = part.likelihood.designs[0].take(falling).to_sparse(), sparse.csr_array(free)
+    moves = rows @ basis
+    moves = moves.multiply(abs(moves) > NEGLIGIBLE * (abs(rows) @ abs(basis))).tocsr()
+    moves.eliminate_zeros()
+    moving = np.diff(moves.indptr) > 0
+    falling[falling], moves = moving, moves[moving]
+    if moving.any():
+        moves = moves.multiply(1 / abs(moves).max(axis=1).toarray().reshape(-1, 1)).tocsr()
+    return falling, moves
+
+
+def _distinct(parts: list[Any]) -> Any:
+    """Equal rows, as of one factor level, need only one constraint."""
+    moves = sparse.vstack(parts, format="csr")
+    fingerprint = moves @ np.random.default_rng(0).random(moves.shape[1])
+    return moves[np.unique(fingerprint, return_index=True)[1]]
+
+
+def _programme(moves: Any) -> tuple[Array, Array]:
+    """Maximise Σ t subject to moves · d + t ≤ 0 and 0 ≤ t ≤ 1."""
+    from scipy.optimize import linprog
+
+    rows, width = moves.shape
+    solution = linprog(
+        np.concatenate([np.zeros(width), -np.ones(rows)]),
+        A_ub=sparse.hstack([moves, sparse.eye_array(rows)]),
+        b_ub=np.zeros(rows),
+        bounds=[(None, None)] * width + [(0, 1)] * rows,
+    ).x
+    return solution[:width], solution[width:] > 0.5

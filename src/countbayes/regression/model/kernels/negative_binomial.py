@@ -1,0 +1,85 @@
+"""The negative binomial with one theta, θ = exp φ.
+
+With odds o = μ/θ a row gives y log o − (y + θ) log(1 + o), and a term in θ alone. If log o moves by
+δ from the mode, where s = o/(1 + o), then log(1 + o) moves by log1p(s · expm1(δ)). Everything that
+depends on φ alone, the gamma functions included, is one polynomial.
+"""
+
+import numpy as np
+from scipy.special import expit
+
+from countbayes.numerics import Array
+from countbayes.regression.model.kernels.tiles import MOST_POINTS, Tiles, in_groups
+from countbayes.regression.model.likelihood import Likelihood
+
+_TILE = 131_072
+# Farther out, θ would magnify the rounding of log(1 + o) at the mode.
+_LONGEST_REACH = 3.0
+
+
+def reach_for(likelihood: Likelihood, sd: float) -> float | None:
+    """How far from its mode the kernel should serve φ; None if chains would often go farther."""
+    if likelihood.family.name != "negative_binomial" or not likelihood.shared_theta:
+        return None
+    design = likelihood.designs[1].take(slice(1))
+    is_log_theta = design.width == 1 and design.times(np.ones(1))[0] == 1
+    return min(8 * sd, _LONGEST_REACH) if is_log_theta and 5 * sd < _LONGEST_REACH else None
+
+
+class NegativeBinomialKernel:
+    def __init__(self, likelihood: Likelihood, mode: Array, reach: float, dtype: type) -> None:
+        design, weights, counts = likelihood.designs[0], likelihood.row_weights, likelihood.counts
+        self.likelihood, self.mode, self.reach = likelihood, mode, reach
+        log_odds = likelihood.predictors(mode)[0] - mode[-1]
+        share, rest, events = expit(log_odds), expit(-log_odds), weights * counts
+        values = np.array([weights * rest, events, weights, share, counts])
+        self.tiles = Tiles(design, values, dtype, _TILE)
+        self.totals = design.transpose_times(events)
+        self.scores = design.transpose_times(events * rest), design.transpose_times(weights * share)
+        # The functions are analytic within π of the real axis, which sets the number of terms.
+        nodes = np.polynomial.chebyshev.chebpts1(int(34 / np.arcsinh(np.pi / reach)) + 3)
+        log_thetas, theta_term = mode[-1] + reach * np.r_[nodes, 0], likelihood.shared_theta
+        assert theta_term is not None
+        gammas, thetas = theta_term(log_thetas, 1), np.exp(log_thetas)
+        spread = thetas * (weights @ np.logaddexp(0, log_odds))
+        value = gammas.value - spread - events.sum() * reach * np.r_[nodes, 0]
+        slope = gammas.first[0] - spread + thetas * (weights @ share) - events @ rest
+        # Plain powers are safe here, as the coefficients fall faster than their rounding grows.
+        known = np.column_stack([value - value[-1], slope])[:-1]
+        self.series = np.linalg.solve(np.vander(nodes, increasing=True), known)
+        self.at_mode = likelihood.batch(mode[None], 0)[0]
+
+    def batch(self, points: Array, order: int) -> tuple[Array, Array]:
+        if len(points) > MOST_POINTS:
+            return in_groups(self.batch, points, order)
+        change = points - self.mode
+        coefficients, log_theta = change[:, :-1], change[:, -1]
+        theta, dtype = np.exp(points[:, -1]), self.tiles.values.dtype
+        shift, narrow_theta = log_theta.astype(dtype), theta.astype(dtype)
+
+        def terms(moves: Array, rows: Array) -> tuple[Array, Array]:
+            moves -= shift
+            growth = np.expm1(moves, out=moves)
+            growth *= rows[3, :, None]
+            work = np.log1p(growth)
+            sums = np.zeros((3, len(points)), dtype)
+            np.matmul(rows[1:3], work, out=sums[:2])
+            if order:  # to (y + θ) times the change in s, over 1 − s
+                growth /= np.add(growth, 1, out=work)
+                growth *= np.add(rows[4, :, None], narrow_theta, out=work)
+                np.matmul(rows[0], growth, out=sums[2])
+            return sums, growth
+
+        (by_count, by_row, pull), slopes = self.tiles.sums(coefficients, terms, order)
+        by_row *= theta
+        alone = np.vander(log_theta / self.reach, len(self.series), increasing=True) @ self.series
+        values, gradients = coefficients @ self.totals - by_count - by_row + alone[:, 0], change
+        # Single precision overflows at δ = 88, where a small θ still leaves some of the posterior.
+        outside = ~((np.abs(log_theta) < self.reach) & np.isfinite(values))
+        if order:
+            gradients[:, :-1] = self.scores[0] - theta[:, None] * self.scores[1] - slopes
+            gradients[:, -1] = alone[:, 1] + pull - by_row
+        if outside.any():
+            values[outside], gradients[outside] = self.likelihood.batch(points[outside], order)
+            values[outside] -= self.at_mode
+        return values, gradients

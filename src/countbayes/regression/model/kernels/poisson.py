@@ -1,0 +1,33 @@
+"""With δ = X(γ − mode) and μ the means at the mode, the change is y'δ − μ' expm1(δ).
+
+That is one product, one `expm1` and one more product.
+"""
+
+import numpy as np
+
+from countbayes.numerics import Array
+from countbayes.regression.model.kernels.tiles import MOST_POINTS, Tiles, in_groups
+from countbayes.regression.model.likelihood import Likelihood
+
+_TILE = 131_072
+
+
+class PoissonKernel:
+    def __init__(self, likelihood: Likelihood, mode: Array, dtype: type) -> None:
+        design, weights = likelihood.designs[0], likelihood.row_weights
+        means = weights * np.exp(likelihood.predictors(mode)[0])
+        self.mode, self.tiles = mode, Tiles(design, means[None], dtype, _TILE)
+        self.totals = design.transpose_times(weights * likelihood.counts)
+        self.score = design.transpose_times(weights * likelihood.counts - means)
+
+    def batch(self, points: Array, order: int) -> tuple[Array, Array]:
+        if len(points) > MOST_POINTS:
+            return in_groups(self.batch, points, order)
+        change = points - self.mode
+        growth, slopes = self.tiles.sums(change, _terms, order)
+        return change @ self.totals - growth, self.score - slopes if order else change
+
+
+def _terms(change: Array, means: Array) -> tuple[Array, Array]:
+    growth = np.expm1(change, out=change)
+    return means[0] @ growth, growth

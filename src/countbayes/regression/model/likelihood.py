@@ -1,0 +1,221 @@
+"""The log-likelihood and its derivatives, as sums over row blocks."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from countbayes.inference.newton import Derivatives
+from countbayes.numerics import Array
+from countbayes.numerics.derivatives import Jet, negative_binomial_coefficient
+from countbayes.numerics.shards import Shards
+from countbayes.numerics.threads import add_entries, slices, threaded_map, threaded_sum
+from countbayes.regression.data.design import BLOCK_ROWS, Design, coefficient_slices
+from countbayes.regression.families import Family
+from countbayes.regression.model.theta_term import ThetaTerm
+
+# Rows × points in one tile, so that a family's work arrays stay in the core's cache.
+_TILE = 32_768
+# A predictor this far out is at its limit to double precision.
+_FAR = 60.0
+
+
+class _Block(NamedTuple):
+    counts: Array
+    weights: Array
+    designs: list[Design]
+    offsets: list[Array | None]
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """Parameters are the coefficients of `designs`, one design for each predictor, end to end.
+
+    Values leave out terms that are constant in the parameters.
+    """
+
+    family: Family
+    counts: Array
+    weights: Array | None
+    designs: list[Design]
+    offsets: list[Array | None]
+    _blocks: dict[int, list[_Block]] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def parts(self) -> list[slice]:
+        return coefficient_slices(self.designs)
+
+    @cached_property
+    def row_weights(self) -> Array:
+        return np.ones(len(self.counts)) if self.weights is None else self.weights
+
+    def take(self, rows: Any) -> "Likelihood":
+        return replace(
+            self,
+            counts=self.counts[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            designs=[design.take(rows) for design in self.designs],
+            offsets=[None if offset is None else offset[rows] for offset in self.offsets],
+        )
+
+    def predictors(self, point: Array) -> list[Array]:
+        return [
+            design.times(point[part]) + (0 if offset is None else offset)
+            for design, part, offset in zip(self.designs, self.parts, self.offsets, strict=True)
+        ]
+
+    @cached_property
+    def _constant(self) -> list[bool]:
+        """Predictors that are equal in all rows, and so are computed once for a block."""
+        return [
+            i > 0 and offset is None and d.is_constant()
+            for i, (d, offset) in enumerate(zip(self.designs, self.offsets, strict=True))
+        ]
+
+    @cached_property
+    def shared_theta(self) -> ThetaTerm | None:
+        shared = "dispersion" in self.family.predictors and self._constant[1]
+        return ThetaTerm(self.counts, self.row_weights) if shared and len(self.counts) else None
+
+    def _split(self, size: int) -> list[_Block]:
+        if size not in self._blocks:
+            self._blocks[size] = [
+                _Block(
+                    self.counts[part, None],
+                    self.row_weights[part],
+                    [d.block(part) if size == BLOCK_ROWS else d.take(part) for d in self.designs],
+                    [None if offset is None else offset[part, None] for offset in self.offsets],
+                )
+                for part in slices(len(self.counts), size)
+            ]
+        return self._blocks[size]
+
+    def _jet(self, block: _Block, raw: list[Array], order: int) -> Jet:
+        predictors = []
+        for design, coefficients, offset, constant in zip(
+            block.designs, raw, block.offsets, self._constant, strict=True
+        ):
+            values = (design.take(slice(1)) if constant else design).raw_times(coefficients)
+            if offset is not None:
+                values += offset
+            predictors.append(values)
+        jet = self.family.kernel(block.counts, predictors, order)
+        if "dispersion" in self.family.predictors and self.shared_theta is None:
+            extra = negative_binomial_coefficient(block.counts, predictors[1], order)
+            jet.value[...] += extra.value
+            if order > 0:
+                jet.first[1] += extra.first[0]
+            if order > 1:
+                jet.second[1][1] += extra.second[0][0]
+        return jet
+
+    def _sums(self, points: Array, order: int, size: int) -> tuple[Array, Array, Array]:
+        """Values, gradients as columns and, for one point, the Hessian."""
+        raw = [d.coding @ points[:, p].T for d, p in zip(self.designs, self.parts, strict=True)]
+        pairs = [*combinations_with_replacement(range(len(raw)), 2)] if order > 1 else []
+
+        def add_block(block: _Block) -> list[Any]:
+            jet, designs = self._jet(block, raw, order), block.designs
+            sums = [block.weights @ jet.value]
+            for design, scores in zip(designs, jet.first, strict=False):
+                weighted = scores if self.weights is None else scores * block.weights[:, None]
+                sums.append(design.raw_transpose_times(weighted))
+            for j, i in pairs:
+                sums += designs[i].raw_gram(jet.second[i][j].ravel() * block.weights, designs[j])
+            return sums
+
+        def add_run(rows: slice) -> list[Any]:
+            return add_entries(map(add_block, self.take(rows)._split(size)))
+
+        if any(design.is_borrowed for design in self.designs):
+            values, *sums = threaded_sum(add_run, slices(len(self.counts), max(size, BLOCK_ROWS)))
+        else:
+            values, *sums = threaded_sum(add_block, self._split(size))
+        gradients = np.zeros((points.shape[1], len(points)))
+        hessian = np.zeros((points.shape[1] * (order > 1),) * 2)
+        for design, part in zip(self.designs, self.parts, strict=True) if order else ():
+            gradients[part] = design.coding.T @ sums.pop(0)
+        for index, (j, i) in enumerate(pairs):
+            gram = self.designs[i].code_gram(sums[4 * index : 4 * index + 4], self.designs[j])
+            hessian[self.parts[i], self.parts[j]] = gram
+            hessian[self.parts[j], self.parts[i]] = gram.T
+        if self.shared_theta is not None:
+            part, row = self.parts[1], self.designs[1].dense[:, :1][:, 0] @ self.designs[1].coding
+            extra = self.shared_theta(points[:, part] @ row, order)
+            values = values + extra.value
+            if order > 0:
+                gradients[part] += row[:, None] * extra.first[0]
+            if order > 1:
+                hessian[part, part] += np.outer(row, row) * extra.second[0][0]
+        return values, gradients, hessian
+
+    def derivatives(self, point: Array) -> Derivatives:
+        values, gradients, hessian = self._sums(point[None], 2, BLOCK_ROWS)
+        return values[0], gradients[:, 0], -hessian
+
+    def batch(self, points: Array, order: int) -> tuple[Array, Array]:
+        """Values and, if `order` is 1, gradients, for each row of `points`."""
+        rows, cells = len(self.counts), self.designs[0].cells
+        groups = [points[part] for part in slices(len(points), max(64, _TILE // max(rows, 1)))]
+        # A tile must be large enough to repay a sum over all the cells.
+        size = max(tile_rows(len(groups[-1]), _TILE), 0 if cells is None else 2 * cells.shape[1])
+        if rows <= 2 * size:  # the threads share out the points instead of the rows
+            sums = threaded_map(lambda group: self._sums(group, order, rows), groups)
+        else:
+            sums = [self._sums(group, order, size) for group in groups]
+        values, gradients, _ = zip(*sums, strict=True)
+        return np.concatenate(values), np.concatenate(gradients, axis=1).T
+
+    def shifted(self, shift: Array) -> "Likelihood":
+        """With `shift` added to the mean's offset."""
+        offset = shift if self.offsets[0] is None else shift + self.offsets[0]
+        return replace(self, offsets=[offset, *self.offsets[1:]])
+
+    def pinned(self, limits: list[Array]) -> "Likelihood":
+        """With each predictor held far out in the rows where its limit is −1 or 1."""
+        offsets = [
+            np.where(limit == 0, 0 if offset is None else offset, _FAR * limit)
+            if limit.any()
+            else offset
+            for limit, offset in zip(limits, self.offsets, strict=True)
+        ]
+        return replace(self, offsets=offsets)
+
+    def theta_term(self, predictors: list[Array]) -> float:
+        """The part of the log-likelihood that the family's kernel leaves out."""
+        if "dispersion" not in self.family.predictors:
+            return 0.0
+        if self.shared_theta is not None:
+            return float(self.shared_theta(predictors[1][:1], 0).value[0])
+        return float(
+            self.row_weights @ negative_binomial_coefficient(self.counts, predictors[1], 0).value
+        )
+
+    def row_scores(self, predictors: list[Array]) -> list[Array]:
+        """Each row's derivative in each predictor."""
+        scores = self.family.kernel(self.counts, predictors, 1).first
+        if "dispersion" in self.family.predictors:
+            scores[1] += negative_binomial_coefficient(self.counts, predictors[1], 1).first[0]
+        return scores
+
+
+@dataclass(frozen=True)
+class SummedLikelihood:
+    """The likelihood of rows in shards. Each call is one pass, and only its sums come back."""
+
+    shards: Shards[Likelihood]
+
+    def derivatives(self, point: Array) -> Derivatives:
+        value, gradient, curvature = self.shards.sum(Likelihood.derivatives, point)
+        return value, gradient, curvature
+
+    def batch(self, points: Array, order: int) -> tuple[Array, Array]:
+        values, gradients = self.shards.sum(Likelihood.batch, points, order)
+        return values, gradients
+
+
+def tile_rows(points: int, values: int) -> int:
+    """A power of two, so that few splits are kept."""
+    return 1 << (values // points).bit_length() - 1

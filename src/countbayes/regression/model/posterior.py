@@ -1,0 +1,84 @@
+"""Likelihood times prior: its mode, and the target that samplers see."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from countbayes.errors import InputError, listed
+from countbayes.inference.gaussian import Gaussian
+from countbayes.inference.newton import Derivatives, maximise
+from countbayes.numerics import Array
+from countbayes.regression.data.design import full
+from countbayes.regression.model.identification import null_space, separate
+from countbayes.regression.model.kernels import Kernel, fastest_kernel
+from countbayes.regression.model.likelihood import Likelihood
+from countbayes.regression.model.problem import Problem
+from countbayes.regression.priors.joint import JointPrior
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The log density, up to a constant."""
+
+    likelihood: Kernel
+    prior: JointPrior
+
+    def log_density(self, points: Array) -> Array:
+        return np.asarray(self.likelihood.batch(points, 0)[0] + self.prior.batch(points, 0)[0])
+
+    def with_gradient(self, points: Array) -> tuple[Array, Array]:
+        data, prior = self.likelihood.batch(points, 1), self.prior.batch(points, 1)
+        return data[0] + prior[0], data[1] + prior[1]
+
+    def accelerated(self, laplace: Gaussian) -> "Posterior":
+        if isinstance(self.likelihood, Likelihood):
+            white = np.random.default_rng(0).standard_normal((8, len(laplace.mean)))
+            probes, last_sd = laplace.colour(2 * white), float(np.linalg.norm(laplace.root[-1]))
+            kernel = fastest_kernel(self.likelihood, laplace.mean, probes, last_sd)
+            return replace(self, likelihood=kernel)
+        return self
+
+
+def laplace_fit(problem: Problem, prior: JointPrior, start: Array) -> tuple[Gaussian, bool]:
+    def objective(point: Array) -> Derivatives:
+        data, belief = problem.summed.derivatives(point), prior.derivatives(point)
+        return data[0] + belief[0], data[1] + belief[1], data[2] + belief[2]
+
+    found = maximise(objective, start, max_step=problem.max_step())
+    try:
+        return Gaussian.from_curvature(found.polished, found.curvature), bool(found.converged)
+    except np.linalg.LinAlgError:
+        raise InputError(
+            "The posterior has no clear peak. Leave start out, use a tighter prior, or remove "
+            "columns that repeat others."
+        ) from None
+
+
+def check_proper(problem: Problem, prior: JointPrior) -> None:
+    """Refuse flat priors along any direction in which the likelihood does not fall away."""
+    mean, family = problem.predictors["mean"], problem.family
+    flat = prior.flat[: mean.width]
+    if not flat.any():
+        return
+    basis = np.eye(mean.width)  # of the directions that no proper prior restrains
+    if not flat.all():
+        basis = np.linalg.inv(full(prior.matrix))[: mean.width, prior.flat]
+    free = basis @ null_space(basis.T @ problem.gram(above=family.floor) @ basis)
+    if not free.shape[1]:
+        return
+    direction = free.sum(1)
+    # Inflated zeros stay possible at any mean, so they restrain it in neither direction.
+    if "zeros" not in family.predictors or family.floor:
+        collinear = null_space(basis.T @ problem.gram(above=family.floor - 1) @ basis)
+        if collinear.shape[1]:
+            direction = basis @ collinear.sum(1)
+        elif separation := separate(problem, free):
+            direction = separation.direction
+        else:
+            return
+    moves = np.abs(mean.to_user @ direction) > 1e-7 * (abs(mean.to_user) @ np.abs(direction))
+    raise InputError(
+        "With a flat prior the posterior is improper: the data do not bound "
+        f"{listed(name for name, moved in zip(mean.names, moves, strict=True) if moved)} (no "
+        "events there, or collinear columns). Use the default prior or a Normal one."
+    )

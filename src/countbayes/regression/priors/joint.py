@@ -1,0 +1,197 @@
+"""The prior of all parameters: independent standard densities on linear combinations."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from countbayes.errors import InputError, listed, suggest
+from countbayes.inference.custom import covariance_root
+from countbayes.inference.newton import Derivatives
+from countbayes.numerics import Array
+from countbayes.numerics.special import LOG_TWO_PI
+from countbayes.numerics.threads import as_slice
+from countbayes.regression.data.design import compact, full
+from countbayes.regression.data.scaling import Predictor
+from countbayes.regression.model.identification import independent_columns
+from countbayes.regression.model.problem import Problem
+from countbayes.regression.priors import Flat, Normal, Prior, StudentT, Zellner
+from countbayes.regression.priors.densities import Bell, Density, LogOfPositive, TowardPoisson
+
+DEFAULT_SD = 2.5
+_DISPERSION_SD = 1.0
+
+
+@dataclass(frozen=True)
+class JointPrior:
+    """Entry j of matrix · γ − centre has `densities[j]`, or a flat density if that is None."""
+
+    matrix: Any
+    centre: Array
+    densities: list[Density | None]
+    descriptions: list[str]
+
+    @cached_property
+    def _groups(self) -> list[tuple[Density, Any]]:
+        """Each density with its entries."""
+        distinct = (density for density in dict.fromkeys(self.densities) if density is not None)
+        return [(d, as_slice(np.flatnonzero([d == e for e in self.densities]))) for d in distinct]
+
+    @property
+    def flat(self) -> Array:
+        return np.array([density is None for density in self.densities])
+
+    @cached_property
+    def _is_normal(self) -> bool:
+        return set(self.densities) == {Bell()}
+
+    @cached_property
+    def _transposed(self) -> Any:
+        """Kept, since transposing a sparse matrix costs more than a product with it."""
+        return self.matrix.T
+
+    def _jets(self, points: Array) -> tuple[Array, Array, Array]:
+        standard = (self.matrix @ points.T).T - self.centre
+        values, slopes, bends = np.zeros((3, *standard.shape))
+        for density, rows in self._groups:
+            values[:, rows], slopes[:, rows], bends[:, rows] = density.jet(standard[:, rows])
+        return values.sum(1), slopes, bends
+
+    def batch(self, points: Array, order: int) -> tuple[Array, Array]:
+        """Log densities, less `log_jacobian`, and their gradients if `order` is 1."""
+        if self._is_normal:  # the usual case, and a sampler asks at every step
+            slopes = self.centre - (self.matrix @ points.T).T
+            values = -0.5 * (np.vecdot(slopes, slopes) + len(self.centre) * LOG_TWO_PI)
+        else:
+            values, slopes, _ = self._jets(points)
+        return values, (self._transposed @ slopes.T).T if order else slopes
+
+    def derivatives(self, point: Array) -> Derivatives:
+        values, slopes, bends = self._jets(point[None])
+        curvature = (self.matrix.T * -bends[0]) @ self.matrix
+        return values[0], slopes[0] @ self.matrix, full(curvature)
+
+    def recoded(self, matrix: Any) -> "JointPrior":
+        """The same prior on b, where γ = matrix · b."""
+        return replace(self, matrix=self.matrix @ matrix)
+
+    def log_jacobian(self) -> float:
+        return float(np.linalg.slogdet(full(self.matrix))[1])
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        if self.flat.any():
+            raise InputError("A flat prior cannot be simulated. Use a Normal or StudentT prior.")
+        standard = rng.random((count, len(self.centre)))
+        for density, rows in self._groups:
+            standard[:, rows] = density.ppf(standard[:, rows])
+        return np.asarray(np.linalg.solve(full(self.matrix), (standard + self.centre).T).T)
+
+
+def resolve(prior: Prior | Mapping[str, Prior] | None, problem: Problem) -> JointPrior:
+    """The default prior, with the rows that the user's prior covers replaced."""
+    defaults = [_default(kind, part, problem.log_rate) for kind, part in problem.predictors.items()]
+    matrix = linalg.block_diag(*(part.matrix for part in defaults))
+    centre = np.concatenate([part.centre for part in defaults])
+    densities = [density for part in defaults for density in part.densities]
+    descriptions = [text for part in defaults for text in part.descriptions]
+    mean_width = problem.predictors["mean"].width
+    if isinstance(prior, Mapping):
+        for name in (name for name in prior if name not in problem.names):
+            raise InputError(
+                f"The prior names no parameter {name!r}. {suggest(name, problem.names)}"
+            )
+        chosen = [([problem.names.index(name)], given) for name, given in prior.items()]
+    else:
+        chosen = [] if prior is None else [(list(range(mean_width)), prior)]
+    for rows, given in chosen:
+        names = [problem.names[row] for row in rows]
+        if isinstance(given, Zellner) and not isinstance(prior, Mapping):
+            part = _zellner(given, problem)
+        elif isinstance(given, Flat) and rows[0] >= mean_width:
+            raise InputError(f"A flat prior on {names[0]!r} is improper. Use Normal or StudentT.")
+        else:
+            positive = rows[0] >= mean_width and names == ["theta"]
+            part = stated(given, full(problem.to_user[rows]), names, positive)
+        matrix[rows] = 0
+        matrix[rows, : part.matrix.shape[1]], centre[rows] = part.matrix, part.centre
+        for row, density, text in zip(rows, part.densities, part.descriptions, strict=True):
+            densities[row], descriptions[row] = density, text
+    return JointPrior(compact(matrix), centre, densities, descriptions)
+
+
+def _default(kind: str, predictor: Predictor, log_rate: float) -> JointPrior:
+    """Normal slopes per large change of their column; the intercept at the columns' means."""
+    sd = _DISPERSION_SD if kind == "dispersion" else DEFAULT_SD
+    matrix, centre = np.diag(predictor.units / sd), np.zeros(len(predictor.names))
+    densities: list[Density | None] = [Bell()] * len(centre)
+    user_sds = np.abs(predictor.to_user.diagonal()) * sd / predictor.units
+    descriptions = [f"normal(0, {user_sd:.3g})" for user_sd in user_sds]
+    location = log_rate if kind == "mean" else 0.0
+    for row in np.flatnonzero(predictor.constant):
+        matrix[row] = np.where(predictor.constant == 0, predictor.centres, 0) / sd
+        matrix[row, row], centre[row] = 1 / (sd * predictor.constant[row]), location / sd
+        descriptions[row] = f"normal({location:.3g}, {sd:g}) at the columns' means"
+        if kind == "dispersion":
+            matrix[row] *= sd
+            densities[row], descriptions[row] = TowardPoisson(), "1/sqrt(theta) ~ exponential(1)"
+    return JointPrior(matrix, centre, densities, descriptions)
+
+
+def _zellner(prior: Zellner, problem: Problem) -> JointPrior:
+    mean = problem.predictors["mean"]
+    gram = problem.gram(weighted=True)
+    if not (kept := independent_columns(gram)).all():
+        raise InputError(
+            "Zellner's prior needs independent columns, but "
+            f"{listed(name for name, keep in zip(mean.names, kept, strict=True) if not keep)} "
+            "can be made from the others. Remove that, or use a Normal prior."
+        )
+    size = len(gram)
+    root = np.linalg.cholesky(gram / prior.g).T
+    return JointPrior(root, np.zeros(size), [Bell()] * size, [f"Zellner(g={prior.g:g})"] * size)
+
+
+def stated(prior: Any, to_user: Array, names: list[str], positive: bool) -> JointPrior:
+    size = len(names)
+    if isinstance(prior, Flat):
+        return JointPrior(to_user, np.zeros(size), [None] * size, ["flat"] * size)
+    if not isinstance(prior, Normal | StudentT):
+        raise InputError(
+            f"{prior!r} is not a prior for {listed(names)}. Use cb.priors.Normal, StudentT or "
+            "Flat, a dict of them by parameter name, or Zellner for all coefficients."
+        )
+    means = _per_coefficient(prior.mean, "mean", names, -np.inf)
+    if isinstance(prior, Normal) and prior.cov is not None:
+        root = covariance_root(prior.cov, size, "The prior's cov")
+        scales = np.linalg.norm(root, axis=1)
+    else:
+        given = prior.sd if isinstance(prior, Normal) else prior.scale
+        root, scales = None, _per_coefficient(given, "sd or scale", names, 0)
+    bell = Bell() if isinstance(prior, Normal) else Bell(prior.df)
+    label = "normal(" if isinstance(prior, Normal) else f"student_t({prior.df:g}, "
+    texts = [f"{label}{mean:g}, {scale:g})" for mean, scale in zip(means, scales, strict=True)]
+    if positive:
+        return JointPrior(to_user, np.zeros(1), [LogOfPositive(bell, means[0], scales[0])], texts)
+    if root is None:
+        return JointPrior(to_user / scales[:, None], means / scales, [bell] * size, texts)
+    whitened = linalg.solve_triangular(root, np.column_stack([to_user, means]), lower=True)
+    return JointPrior(whitened[:, :-1], whitened[:, -1], [bell] * size, texts)
+
+
+def _per_coefficient(values: Any, option: str, names: list[str], above: float) -> Array:
+    try:
+        labelled = hasattr(values, "index") and set(names) == set(getattr(values, "keys", set)())
+        array = np.broadcast_to(
+            np.asarray(values[names] if labelled else values, float), len(names)
+        )
+        if np.all((array > above) & (array < np.inf)):
+            return array
+    except (TypeError, ValueError):
+        pass
+    kind = "positive" if above == 0 else "finite"
+    raise InputError(
+        f"The prior's {option} must be one {kind} number, or one for each of {listed(names)}."
+    )

@@ -1,0 +1,1 @@
+"""A finished fit, and what can be asked of it."""

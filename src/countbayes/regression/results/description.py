@@ -1,0 +1,67 @@
+"""What a fit keeps of its model once the training rows are gone."""
+
+from dataclasses import dataclass, is_dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from countbayes.numerics.shards import Shards
+from countbayes.regression.data.observations import Observed
+from countbayes.regression.data.rows import Reader
+from countbayes.regression.families import Family
+from countbayes.regression.priors.joint import JointPrior
+from countbayes.tables import partitions
+
+
+@dataclass(frozen=True)
+class Model:
+    family: Family
+    reader: Reader
+    prior: JointPrior | None
+    """On the coefficients of the user's columns."""
+    rows: int
+    mean_width: int
+    reason: str
+    """Why this family, if it was chosen from the data."""
+    recipe: dict[str, Any]
+    """The call's formula and options, as text and numbers."""
+
+
+def profiles(shards: Shards[Observed], reader: Reader) -> dict[str, tuple[Any, list[Any]]]:
+    """Each covariate's median or mode, and its levels or 100 values across its range."""
+    found, kinds = {}, reader.columns
+    parts = shards.map(_marginals)
+    for name in parts[0]:
+        series = partitions.stacked([part[name] for part in parts])
+        codes, levels = pd.factorize(series, sort=True)
+        values, numeric = pd.Series(levels), series.dtype.kind in "iuf"
+        if numeric and len(values) > 10 and kinds[name] != "category":
+            values = np.linspace(values.iloc[0], values.iloc[-1], 100)
+        typical = (
+            series.quantile(0.5, interpolation="lower")
+            if numeric
+            else values[np.bincount(codes).argmax()]
+        )
+        found[str(name)] = (typical, values.tolist())
+    return found
+
+
+def _marginals(observed: Observed) -> dict[str, pd.Series]:
+    """Each column is shuffled on its own, so that no row leaves its worker."""
+    rows = {} if observed.typical is None else observed.typical.dropna()
+    rng = np.random.default_rng(0)
+    return {name: rows[name].sample(frac=1, random_state=rng, ignore_index=True) for name in rows}
+
+
+def recipe(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given. Arrays are data, so only their presence is recorded."""
+
+    def recorded(value: Any) -> Any:
+        if isinstance(value, str | int | float):
+            return value
+        return (
+            repr(value) if is_dataclass(value) or isinstance(value, dict) else "(given in Python)"
+        )
+
+    return {name: recorded(value) for name, value in options.items() if value is not None}

@@ -1,0 +1,94 @@
+"""Leave-one-out predictive accuracy, by Pareto-smoothed importance sampling."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from countbayes.errors import InputError, listed, warn
+from countbayes.inference import importance
+from countbayes.numerics import Array
+from countbayes.numerics.shards import Shards
+from countbayes.numerics.threads import map_rows
+from countbayes.regression.results.criteria import Training
+from countbayes.results import Result
+
+PARETO_LIMIT = 0.7
+_MOST_NAMED = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LeaveOneOut(Result):
+    elpd: float
+    """The sum over rows of the log predictive probability of each, fitted without it."""
+    se: float
+    effective_parameters: float
+    _flagged: int
+    _pointwise: Shards[pd.DataFrame]
+
+    @property
+    def pointwise(self) -> pd.DataFrame:
+        """Each fitted row's `count`, `weight`, `elpd`, `pareto_k`, and whether it is `flagged`."""
+        return self._pointwise.table(lambda table: table.drop(columns="within"))
+
+    def heading(self) -> list[str]:
+        return [f"Leave-one-out; {self._flagged} rows flagged as unreliable"]
+
+    def summary(self) -> pd.DataFrame:
+        names = ("elpd", "se", "effective_parameters")
+        return pd.DataFrame({name: [getattr(self, name)] for name in names})
+
+
+def _powers(values: Any, weights: Any) -> Array:
+    return np.array([weights.sum(), weights @ values, weights @ values**2])
+
+
+def _sum_and_error(powers: Array) -> tuple[float, float]:
+    weight, summed, squares = powers
+    return float(summed), float(np.sqrt(max(squares - summed**2 / weight, 0)))
+
+
+def sum_and_error(values: Array, weights: Array) -> tuple[float, float]:
+    return _sum_and_error(_powers(values, weights))
+
+
+def leave_one_out(training: Shards[Training], points: Array) -> LeaveOneOut:
+    if len(points) < 100:
+        raise InputError("Leave-one-out needs at least 100 draws. Fit again with more.")
+    pointwise = training.derive(_pointwise, points)
+    powers, within, flagged, labels = pointwise.sum(_sums)
+    if flagged:
+        rest = f" and {flagged - _MOST_NAMED:,} more" if flagged > _MOST_NAMED else ""
+        warn(
+            f"Leave-one-out is unreliable (Pareto k above {PARETO_LIMIT}) for the influential rows "
+            f"{listed(labels[:_MOST_NAMED])}{rest}. Check them, or try a family with a longer tail."
+        )
+    elpd, error = _sum_and_error(powers)
+    return LeaveOneOut(elpd, error, float(within - elpd), int(flagged), pointwise)
+
+
+def _pointwise(training: Training, points: Array) -> pd.DataFrame:
+    """`within` is the log predictive probability with the row left in."""
+    (problem, predictions), used = training, training.used
+    counts, raw = problem.observed.counts, predictions.raw(points)
+
+    def block(part: slice) -> Array:
+        values = predictions.components(raw, used[part]).log_pmf(counts[part, None])
+        top = values.max(1)
+        within = top + np.log(np.exp(values - top[:, None]).mean(1))
+        return np.column_stack([*importance.leave_one_out(values), within])
+
+    table = map_rows(block, len(used), len(points)) if len(used) else np.empty((0, 3))
+    elpd, shape, within = table.T
+    columns = {"count": counts, "weight": problem.likelihood.row_weights, "elpd": elpd}
+    columns |= {"pareto_k": shape, "flagged": shape > PARETO_LIMIT, "within": within}
+    return pd.DataFrame(columns, index=predictions.rows.labels[used])
+
+
+def _sums(table: pd.DataFrame) -> list[Any]:
+    weights, elpd, within, flagged = (
+        table[name].to_numpy() for name in ("weight", "elpd", "within", "flagged")
+    )
+    named = table.index[flagged][:_MOST_NAMED].tolist()
+    return [_powers(elpd, weights), weights @ within, flagged.sum(), named]
