@@ -6,8 +6,9 @@ import pytest
 from scipy import stats
 
 import countbayes as cb
-from countbayes.regression.data import borrowed, quadrature
+from countbayes.regression.data import borrowed
 from countbayes.regression.families import FAMILIES
+from countbayes.regression.results import quadrature
 
 needs_copy_on_write = pytest.mark.skipif(
     not borrowed.can_lend(pd.DataFrame()), reason="pandas before 3 does not copy on write"

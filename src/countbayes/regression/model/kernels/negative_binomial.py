@@ -15,6 +15,8 @@ from countbayes.regression.model.likelihood import Likelihood
 _TILE = 131_072
 # Farther out, θ would magnify the rounding of log(1 + o) at the mode.
 _LONGEST_REACH = 3.0
+# The rounding that θ Σ log(1 + o) may carry for each row. A large θ magnifies that of the sum.
+_ROUNDING_A_ROW = 2.5e-7
 
 
 def reach_for(likelihood: Likelihood, sd: float) -> float | None:
@@ -47,6 +49,7 @@ class NegativeBinomialKernel:
         # Plain powers are safe here, as the coefficients fall faster than their rounding grows.
         known = np.column_stack([value - value[-1], slope])[:-1]
         self.series = np.linalg.solve(np.vander(nodes, increasing=True), known)
+        self.largest_sum = _ROUNDING_A_ROW * max(weights.sum(), 400) / np.finfo(dtype).eps
         self.at_mode = likelihood.batch(mode[None], 0)[0]
 
     def batch(self, points: Array, order: int) -> tuple[Array, Array]:
@@ -76,6 +79,7 @@ class NegativeBinomialKernel:
         values, gradients = coefficients @ self.totals - by_count - by_row + alone[:, 0], change
         # Single precision overflows at δ = 88, where a small θ still leaves some of the posterior.
         outside = ~((np.abs(log_theta) < self.reach) & np.isfinite(values))
+        outside |= np.abs(by_row) > self.largest_sum
         if order:
             gradients[:, :-1] = self.scores[0] - theta[:, None] * self.scores[1] - slopes
             gradients[:, -1] = alone[:, 1] + pull - by_row
