@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 import countbayes as cb
+from countbayes.cli.columns import with_ids
 from countbayes.cli.files import Output, Source
-from countbayes.cli.jobs import with_ids
 from countbayes.cli.terminal import working
 from countbayes.errors import InputError
 from countbayes.tables.cells import Kind

@@ -1,13 +1,12 @@
-"""`countbayes regress` and `shrink`: read, fit, then print and write."""
+"""`countbayes shrink`: read, fit, then print and write."""
 
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import pandas as pd
-
 import countbayes as cb
 from countbayes.cli import specs
+from countbayes.cli.columns import numbers, with_ids
 from countbayes.cli.files import Output, Source
 from countbayes.cli.terminal import working
 from countbayes.errors import InputError, check_between
@@ -17,41 +16,7 @@ from countbayes.tables.frames import is_dask
 from countbayes.tables.partitions import by_partition
 
 
-def regress(
-    source: Source,
-    output: Output,
-    formula: str,
-    *,
-    rate_ratios: bool,
-    prior: list[str] | None,
-    method: str,
-    family: str,
-    **options: Any,
-) -> None:
-    from countbayes.cli.formulas import formula_columns  # only this command needs formulaic
-
-    output.check(source)
-    options = {name: value for name, value in options.items() if value is not None}
-    options.update(
-        prior=specs.prior(prior), method=specs.method(method), family=specs.choice(family)
-    )
-    kinds, others = formula_columns(formula, response=True)
-    for part in filter(options.get, ["zeros", "dispersion"]):
-        named, rest = formula_columns(options[part], response=False)
-        # A column that one formula removes and another uses is read as used.
-        kinds |= {name: named[name] for name in named if kinds.get(name, "text") == "text"}
-        others = others or rest
-    kinds |= _numbers(options.get("exposure"), options.get("weights"))
-    data = source.read(kinds, others=others)
-    with working("Fitting"):
-        fit = cb.regress(formula, data, **options)
-        table = (fit.rate_ratios if rate_ratios else fit.summary)(level=output.level)
-    output.keep(fit)
-    heading = fit.heading() + ["Rate ratios: exp(coefficient)"] * rate_ratios
-    output.deliver(heading, table.rename_axis("parameter").reset_index(), converged=fit.converged)
-
-
-def shrink(
+def run(
     source: Source,
     output: Output,
     *,
@@ -84,7 +49,7 @@ def shrink(
         formula = f"{response} ~ {(adjust or '1').lstrip('~ ')}"
         named, others = formula_columns(formula, response=True)
         kinds |= named
-    data = source.read(kinds | _numbers(count, exposure, weights), others=others)
+    data = source.read(kinds | numbers(count, exposure, weights), others=others)
     with working("Fitting"):
         fit: Any
         if formula is None:
@@ -123,14 +88,3 @@ def shrink(
     output.deliver(
         heading, by_partition(partial(with_ids, ids), data, *parts), converged=fit.converged
     )
-
-
-def with_ids(ids: list[str], data: pd.DataFrame, *parts: pd.DataFrame) -> pd.DataFrame:
-    """An id keeps its name, so a result of the same name gives way."""
-    results = pd.concat(parts, axis=1)
-    first = data.loc[results.index, list(dict.fromkeys(ids))] if ids else results.index.to_frame()
-    return pd.concat([first, results.rename(columns={n: f"{n}_result" for n in ids})], axis=1)
-
-
-def _numbers(*names: str | None) -> dict[str, Kind]:
-    return {name: "number" for name in names if name is not None}

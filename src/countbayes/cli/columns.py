@@ -1,0 +1,17 @@
+"""The columns that a command reads, and those that it copies to its result."""
+
+import pandas as pd
+
+from countbayes.tables.cells import Kind
+
+
+def with_ids(ids: list[str], data: pd.DataFrame, *parts: pd.DataFrame) -> pd.DataFrame:
+    """An id keeps its name, so a result of the same name gives way."""
+    results = pd.concat(parts, axis=1)
+    first = data.loc[results.index, list(dict.fromkeys(ids))] if ids else results.index.to_frame()
+    return pd.concat([first, results.rename(columns={n: f"{n}_result" for n in ids})], axis=1)
+
+
+def numbers(*names: str | None) -> dict[str, Kind]:
+    """Those of the columns that were given, each to be read as numbers."""
+    return {name: "number" for name in names if name is not None}

@@ -1,0 +1,91 @@
+"""The options of `countbayes regress`."""
+
+from typing import Annotated
+
+import typer
+
+from countbayes.cli.cluster import connected
+from countbayes.cli.options import (
+    Decimal,
+    Encoding,
+    Exposure,
+    File,
+    Format,
+    KeepTotals,
+    Level,
+    Out,
+    Printed,
+    Report,
+    Save,
+    Scheduler,
+    Seed,
+    Separator,
+    Sheet,
+    Weights,
+    option,
+)
+from countbayes.cli.terminal import guarded
+
+
+def regress(
+    file: File,
+    formula: Annotated[
+        str, typer.Argument(metavar="FORMULA", help='Such as "claims ~ age + (1 | fleet)".')
+    ],
+    exposure: Exposure = None,
+    weights: Weights = None,
+    family: Annotated[
+        str,
+        option(
+            "NAME",
+            "auto, poisson, negative_binomial, zero_inflated_poisson, hurdle_poisson, "
+            "zero_inflated_negative_binomial or hurdle_negative_binomial.",
+        ),
+    ] = "auto",
+    zeros: Annotated[str | None, option("FORMULA", 'The logit of a zero, as in "~ age".')] = None,
+    dispersion: Annotated[str | None, option("FORMULA", 'Log theta, as in "~ region".')] = None,
+    prior: Annotated[
+        list[str] | None,
+        option(
+            "[NAME=]PRIOR",
+            "flat, zellner:G, normal:SD, normal:MEAN,SD or student_t:DF,SCALE. For single "
+            "parameters, repeat it with names: age=normal:0,0.1. Default: weakly informative.",
+        ),
+    ] = None,
+    method: Annotated[
+        str, option("NAME", "auto, mle, laplace, mcmc, metropolis or metropolis:COVARIANCE_SCALE.")
+    ] = "auto",
+    draws: Annotated[int | None, option("N", "Kept draws. Default: until converged.")] = None,
+    chains: Annotated[int | None, option("N", "The number of chains.")] = None,
+    warmup: Annotated[int | None, option("N", "Discarded draws of each chain.")] = None,
+    seed: Seed = None,
+    rate_ratios: Annotated[
+        bool, typer.Option("--rate-ratios", help="Show exp(coefficient) instead.")
+    ] = False,
+    level: Level = 0.95,
+    printed: Printed = Format.table,
+    out: Out = None,
+    save: Save = None,
+    report: Report = None,
+    encoding: Encoding = "utf-8",
+    separator: Separator = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    keep_totals: KeepTotals = False,
+    scheduler: Scheduler = None,
+) -> None:
+    """Explain counts by other columns.
+
+    \b
+    countbayes regress policies.csv "claims ~ age + C(region)" --exposure years
+    """
+    with guarded(), connected(scheduler, file):
+        from countbayes.cli import files, regress_job
+
+        source = files.Source(file, encoding, separator, decimal, sheet, keep_totals)
+        output = files.Output(printed, out, level, save, report)
+        regress_job.run(
+            source, output, formula, rate_ratios=rate_ratios, prior=prior,
+            method=method, exposure=exposure, weights=weights, family=family, zeros=zeros,
+            dispersion=dispersion, draws=draws, chains=chains, warmup=warmup, seed=seed,
+        )  # fmt: skip

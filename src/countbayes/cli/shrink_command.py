@@ -1,0 +1,81 @@
+"""The options of `countbayes shrink`."""
+
+from typing import Annotated
+
+import typer
+
+from countbayes.cli.cluster import connected
+from countbayes.cli.options import (
+    Decimal,
+    Encoding,
+    Exposure,
+    File,
+    Format,
+    Ids,
+    KeepTotals,
+    Level,
+    Out,
+    Printed,
+    Report,
+    Save,
+    Scheduler,
+    Separator,
+    Sheet,
+    Weights,
+    option,
+)
+from countbayes.cli.terminal import guarded
+
+
+def shrink(
+    file: File,
+    count: Annotated[str, option("COLUMN", "Each row's number of events.")],
+    exposure: Exposure = None,
+    ids: Ids = None,
+    adjust: Annotated[
+        str | None, option("TERMS", 'Allow for covariates, such as "age + C(region)".')
+    ] = None,
+    by: Annotated[str | None, option("COLUMN", "Pool the rows of each unit.")] = None,
+    weights: Weights = None,
+    prior: Annotated[
+        str,
+        option(
+            "NAME",
+            "auto, gamma, point_gamma[:AT], two_gamma, unimodal, npmle, "
+            "exponential_mixture[:RATIO], or the fixed gamma:SHAPE,RATE.",
+        ),
+    ] = "auto",
+    truncated: Annotated[
+        bool, typer.Option("--truncated", help="Rows with a count of 0 were never recorded.")
+    ] = False,
+    above: Annotated[float | None, option("RATE", "Flag the rows whose rate is higher.")] = None,
+    below: Annotated[float | None, option("RATE", "Flag the rows whose rate is lower.")] = None,
+    fdr: Annotated[float, option("P", "The false discovery rate among flagged rows.")] = 0.05,
+    ranks: Annotated[bool, typer.Option("--ranks", help="Add ranks with intervals.")] = False,
+    level: Level = 0.95,
+    printed: Printed = Format.table,
+    out: Out = None,
+    save: Save = None,
+    report: Report = None,
+    encoding: Encoding = "utf-8",
+    separator: Separator = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    keep_totals: KeepTotals = False,
+    scheduler: Scheduler = None,
+) -> None:
+    """Estimate each row's rate, learning from all the rows.
+
+    \b
+    countbayes shrink districts.csv --count cases --exposure population --id district
+    """
+    with guarded(), connected(scheduler, file):
+        from countbayes.cli import files, shrink_job
+
+        source = files.Source(file, encoding, separator, decimal, sheet, keep_totals)
+        output = files.Output(printed, out, level, save, report)
+        shrink_job.run(
+            source, output, count=count, exposure=exposure, ids=ids or [],
+            weights=weights, prior=prior, truncated=truncated, above=above, below=below, fdr=fdr,
+            ranks=ranks, adjust=adjust, by=by,
+        )  # fmt: skip
