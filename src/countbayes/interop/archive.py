@@ -14,7 +14,7 @@ from countbayes.errors import InputError, check_limit
 from countbayes.tables.writing import replacing
 from countbayes.version import __version__
 
-FORMAT = 1
+FORMAT = 2
 _DOCUMENT = "fit.json"
 _MAX_BYTES = 16 * 2**30
 

@@ -11,7 +11,7 @@ from countbayes.errors import InputError, described
 from countbayes.inference.chains import Chains
 from countbayes.inference.custom import LaplaceFit, MetropolisFit
 from countbayes.inference.mix_sqp import Iteration, MixtureFit
-from countbayes.interop import archive, saved_regression, saved_shrinkage
+from countbayes.interop import archive, migrations, saved_regression, saved_shrinkage
 from countbayes.interop.saved_regression import Saved, pick
 from countbayes.numerics.threads import numerical
 from countbayes.regression.results.fit import RegressionFit
@@ -63,7 +63,7 @@ def load(path: str | Path) -> Any:
     """Open a fit that `save` wrote, in this or any earlier release. No code in the file runs."""
     try:
         document = archive.read(Path(path).expanduser())
-        return _KINDS[document["kind"]][2](document["fit"])
+        return _KINDS[document["kind"]][2](migrations.upgraded(document))
     except InputError:
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
