@@ -90,15 +90,28 @@ class Components(NamedTuple):
             return mean, mean if self.is_poisson else mean * (1 + mean / self.theta)
         return mean, mean * (1 + self.mean / self.theta + (self.mean - mean))
 
-    def summed_moments(self) -> tuple[Array, Array]:
-        """For each component, the mean and variance of the sum over the rows."""
-        ones = np.ones(len(self.mean))
+    def summed_moments(self, repeats: Array) -> tuple[Array, Array]:
+        """For each component, the mean and variance of the rows' sum, each `repeats` times."""
         if not self.is_plain or np.shape(self.theta)[:1] > (1,):
             means, variances = self.moments()
-            return ones @ means, ones @ variances
-        total = ones @ self.mean
-        squares = 0 if self.is_poisson else np.einsum("ij,ij->j", self.mean, self.mean)
+            return repeats @ means, repeats @ variances
+        total = repeats @ self.mean
+        squares = 0 if self.is_poisson else repeats @ np.square(self.mean)
         return total, total + np.ravel(squares / self.theta)
+
+    def kurtosis(self) -> Array:
+        """Each component's fourth central moment over its squared variance."""
+        base_variance = self.mean * (1 + self.mean / self.theta)
+        base_kurtosis = 3 + 6 / self.theta + 1 / base_variance
+        if self.is_plain:
+            return np.asarray(base_kurtosis)
+        # The distribution is `scale` times the base, and the rest at 0.
+        mean, variance = self.moments()
+        gap, scale = self.mean - mean, self.scale()
+        third = base_variance * (1 + 2 * self.mean / self.theta)
+        fourth = base_kurtosis * base_variance**2 + 4 * gap * third
+        fourth += 6 * gap**2 * base_variance + gap**4
+        return np.asarray((scale * fourth + (1 - scale) * mean**4) / variance**2)
 
     def mixture_moments(self) -> tuple[Array, Array]:
         """Each row's mean and variance."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +43,8 @@ class CountDistribution:
     """One distribution a row. A scalar argument gives shape (rows,), a sequence (rows, length).
 
     `components(positions)` describes some rows, each by `width` components. If `shared`, column j
-    is the same parameter draw in every row, which makes the rows dependent.
+    is the same parameter draw in every row, which makes the rows dependent. A total counts each
+    row `_repeats` times, if those are given.
     """
 
     components: Callable[[Array], Components]
@@ -50,6 +52,7 @@ class CountDistribution:
     width: int
     shared: bool
     _shortcuts: Shortcuts | None = None
+    _repeats: Array | None = None
 
     @numerical
     def _map(self, function: Callable[[Components], Array]) -> Array:
@@ -162,7 +165,7 @@ class CountDistribution:
         It is exact for a Poisson regression. Otherwise it rests on 40,000 seeded simulations of
         the 200 most variable rows; any others enter through their mean and variance.
         """
-        return self if self.rows == 1 else total(Shards(self))
+        return self if self.rows == 1 and self._repeats is None else total(Shards(self))
 
     def __repr__(self) -> str:
         return f"Predictive distribution of {self.rows:,} count{'s' * (self.rows != 1)}"
@@ -170,7 +173,12 @@ class CountDistribution:
 
 def total(parts: Shards[CountDistribution]) -> CountDistribution:
     summed = totals.components(parts)
-    return CountDistribution(lambda _: summed, 1, summed.mean.shape[1], summed.weights is None)
+    width, shared = summed.mean.shape[1], summed.weights is None
+    return CountDistribution(partial(_only_row, summed), 1, width, shared)
+
+
+def _only_row(components: Components, _: Array) -> Components:
+    return components
 
 
 def _tail(c: Components, count: Any, *, upper: bool) -> Array:

@@ -23,7 +23,7 @@ def components(parts: "Shards[CountDistribution]") -> Components:
     if not sizes.sum():
         raise InputError("There are no rows to add up.")
     if poisson.all():
-        (means,) = parts.sum(lambda part: [_moments(part, np.arange(part.rows))[:1]])
+        (means,) = parts.sum(lambda part: [_moments(part, _repeats(part))[:1]])
         return Components(means)
     ranked = parts.derive(_ranked)
     widest = ranked.map(lambda part: part[2])
@@ -53,17 +53,20 @@ def _refuse_missing(values: Array, positions: Array) -> None:
         )
 
 
-def _moments(part: "CountDistribution", positions: Array) -> Array:
-    """The mean and variance of these rows' sum, for each draw."""
+def _repeats(part: "CountDistribution") -> Array:
+    return np.ones(part.rows) if part._repeats is None else part._repeats
+
+
+def _moments(part: "CountDistribution", repeats: Array) -> Array:
+    """The mean and variance of the sum of the rows, each `repeats` times, for each draw."""
+    positions = np.flatnonzero(repeats)
 
     def block(rows: slice) -> list[Array]:
-        c = part.components(positions[rows])
-        sums = np.reshape(
-            c.summed_moments() if part.shared else np.sum(c.mixture_moments(), 1), (2, -1)
-        )
+        c, times = part.components(positions[rows]), repeats[positions[rows]]
+        sums = c.summed_moments(times) if part.shared else np.dot(c.mixture_moments(), times)
         if not np.isfinite(sums).all():
             _refuse_missing(c.mixture_moments()[1], positions[rows])
-        return [sums]
+        return [np.reshape(sums, (2, -1))]
 
     blocks = slices(len(positions), 262_144 // part.width)
     sums = threaded_sum(block, blocks)[0] if len(positions) else 0
@@ -71,18 +74,21 @@ def _moments(part: "CountDistribution", positions: Array) -> Array:
 
 
 def _ranked(part: "CountDistribution") -> tuple["CountDistribution", Array, Array]:
-    """The rows in falling order of their SDs, and the largest of those."""
-    spread = part.std()
-    _refuse_missing(spread, np.arange(part.rows))
-    order = np.argsort(-spread, kind="stable")
-    return part, order, spread[order[:_SIMULATED_ROWS]]
+    """The most variable rows, a repeated one as often as it occurs, and their SDs."""
+    repeats = _repeats(part)
+    spread = np.where(repeats == 0, 0, part.std())
+    _refuse_missing(spread + repeats, np.arange(part.rows))
+    order = np.argsort(-spread * (repeats >= 1), kind="stable")[:_SIMULATED_ROWS]
+    order = np.repeat(order, np.minimum(repeats[order], _SIMULATED_ROWS).astype(int))
+    return part, order[:_SIMULATED_ROWS], spread[order[:_SIMULATED_ROWS]]
 
 
 def _simulated_and_rest(job: Any) -> list[Array]:
     (part, order, _), (number, share) = job
     draws, rng = np.arange(_SIMULATED_TOTALS) % part.width, np.random.default_rng(number + 1)
     simulated = part._simulate(order[:share], draws, rng).sum(0) if share else 0 * draws
-    return [simulated, _moments(part, order[share:])]
+    left = _repeats(part) - np.bincount(order[:share], minlength=part.rows)
+    return [simulated, _moments(part, left)]
 
 
 def _matched(mean: Array, variance: Array, rng: np.random.Generator) -> Array:
