@@ -82,7 +82,9 @@ class Scenario:
 
     def counts(self, parameters: dict[str, Any], rows: Table, effects: Any) -> Counts:
         mean = np.exp(self.log_mean(parameters, rows) + effects)
-        zero = special.expit(parameters.get("zeros:Intercept", -np.inf))
+        level = parameters.get("zeros:Intercept", -np.inf)
+        is_hurdle = self.family.startswith("hurdle")  # the exposure enters that, by its own link
+        zero = np.exp(-rows["exposure"] * np.exp(-level)) if is_hurdle else special.expit(level)
         return Counts(self.family, mean, parameters.get("theta", np.inf), zero)
 
     def simulate(self, rng: np.random.Generator) -> DataSet:
@@ -118,6 +120,7 @@ class Scenario:
                 rows,
                 exposure="exposure",
                 family=self.family,
+                errors="model",
                 prior=prior,
                 seed=seed,
                 **options,

@@ -2,7 +2,6 @@
 
 import warnings
 
-import formulaic
 import numpy as np
 import pandas as pd
 
@@ -13,20 +12,16 @@ FEWEST_EVENTS, LARGEST_GAP = 50, 0.3
 FOLDS = 5
 
 
-def _events(formula: str, table: pd.DataFrame) -> float:
-    """The fewest events behind a parameter: on either side of a two-valued column, or in all."""
-    response, _, terms = formula.partition(" ~ ")
-    counts = table[response]
-    design = formulaic.model_matrix(
-        formula if "." in terms else terms, table, context={"offset": lambda x: 0 * x}
-    )
-    design = getattr(design, "rhs", design)
-    counts = counts[design.index]
-    fewest = counts.sum()
-    for _, column in design.items():
-        if column.nunique() == 2:
-            fewest = min(fewest, counts.groupby(column).sum().min())
-    return float(fewest)
+def _events(fit: cb.RegressionFit, table: pd.DataFrame) -> float:
+    """The fewest events behind a parameter: in a factor's level, or beside a two-valued column."""
+    training = fit._training.only()
+    counts = pd.Series(training.problem.observed.counts)
+    design = training.predictions.rows.designs["mean"]
+    columns = design.times(np.eye(design.width)).round(8).T
+    splits = [column for column in columns if len(np.unique(column)) <= 2]
+    factors = [name for name, kind in fit.columns.items() if kind == "category"]
+    splits += [table[name].to_numpy()[training.used] for name in factors]
+    return float(min(counts.groupby(split).sum().min() for split in splits))
 
 
 def _held_out(formula: str, table: pd.DataFrame) -> float:
@@ -56,7 +51,7 @@ def compare(name: str) -> pd.Series:
         "rows": len(table),
         "family": default.family,
         "converged": default.converged,
-        "events": _events(formula, table),
+        "events": _events(default, table),
         "gap": gaps.max(),
         "at": gaps.idxmax(),
         "coverage": coverage,

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from countbayes.interop.saving import load, save
     from countbayes.regression import priors
     from countbayes.regression.api import regress, regress_matrix
+    from countbayes.regression.data.dependence import Clustered, Serial
     from countbayes.regression.results.comparison import compare
     from countbayes.regression.results.fit import RegressionFit
     from countbayes.reporting.page import report
@@ -32,11 +33,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AdjustedFit",
+    "Clustered",
     "FitWarning",
     "GammaMixture",
     "InputError",
     "Metropolis",
     "RegressionFit",
+    "Serial",
     "ShrinkageFit",
     "compare",
     "laplace",
@@ -69,6 +72,8 @@ _HOMES = {
     "save": "interop.saving",
     "AdjustedFit": "adjusted.fit",
     "shrink_adjusted": "adjusted.shrink_adjusted",
+    "Clustered": "regression.data.dependence",
+    "Serial": "regression.data.dependence",
     "GammaMixture": "shrinkage.mixture",
     "Metropolis": "inference.metropolis",
     "RegressionFit": "regression.results.fit",

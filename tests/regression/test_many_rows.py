@@ -31,7 +31,7 @@ def test_a_slight_excess_of_variance_needs_firm_evidence():
         """Frequencies whose variance is 1% above the Poisson's."""
         counts = np.arange(25)
         rows = {"y": counts, "n": repeats * stats.nbinom.pmf(counts, 200, 200 / 202)}
-        return cb.regress("y ~ 1", rows, weights="n", method="mle")
+        return cb.regress("y ~ 1", rows, weights="n", method="mle", errors="model")
 
     doubtful, firm = fit(150_000), fit(1_500_000)
     assert doubtful.family == "poisson" and "too little overdispersion" in doubtful.heading()[0]
@@ -128,7 +128,7 @@ def test_quadrature_predicts_what_very_many_draws_do(family, monkeypatch):
 def test_long_columns_are_transformed_as_short_ones_are(term, monkeypatch):
     rows, options = table(120_000), {"family": "poisson", "method": "mle"}
     found = cb.regress(f"y ~ {term}", rows, **options).summary()
-    monkeypatch.setattr("countbayes.tables.expressions.LONG_COLUMN", np.inf)
+    monkeypatch.setattr("countbayes.tables.splines.LONG_COLUMN", np.inf)
     pd.testing.assert_frame_equal(
         found, cb.regress(f"y ~ {term}", rows, **options).summary(), rtol=1e-8
     )

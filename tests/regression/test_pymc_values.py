@@ -20,6 +20,8 @@ def test_posterior_agrees_with_pymc(name, family, request):
     case = SETS[name]
     pymc = pd.DataFrame.from_dict(case["families"][family], orient="index")
     table = case.get("columns") or pd.read_csv(request.getfixturevalue("data") / case["file"])
+    # PyMC's hurdle has a plain logit, which an offset of 0 keeps the exposure out of.
+    zeros = case["zeros"] + " + offset(0)" * bool(case["exposure"])
     fit = cb.regress(
         case["formula"],
         table,
@@ -29,7 +31,7 @@ def test_posterior_agrees_with_pymc(name, family, request):
         method="mcmc",
         draws=6000 if "file" in case else 20_000,
         seed=0,
-        **({"zeros": case["zeros"]} if "zeros:Intercept" in pymc.index else {}),
+        **({"zeros": zeros} if "zeros:Intercept" in pymc.index else {}),
     )
     assert fit.summary().index.tolist() == pymc.index.tolist()
     draws = fit.draws.copy()

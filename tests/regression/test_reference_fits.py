@@ -78,7 +78,7 @@ def test_two_part_mle_matches_pscl(family, data, r_fits):
 
 
 def test_ebay_laplace(ebay, posterior):
-    fit = cb.regress("nBids ~ 0 + .", ebay, prior=ZELLNER, method="laplace")
+    fit = cb.regress("nBids ~ 0 + .", ebay, prior=ZELLNER, method="laplace", errors="model")
     assert fit.family == "poisson"
     np.testing.assert_allclose(
         fit.summary()["estimate"], list(posterior["mode"].values()), atol=1e-6
@@ -91,7 +91,9 @@ def test_ebay_laplace(ebay, posterior):
 
 @pytest.mark.parametrize("method", ["mcmc", cb.Metropolis(covariance_scale=0.6)])
 def test_ebay_chains(method, ebay, posterior):
-    fit = cb.regress("nBids ~ 0 + .", ebay, prior=ZELLNER, method=method, draws=20_000, seed=1)
+    fit = cb.regress(
+        "nBids ~ 0 + .", ebay, prior=ZELLNER, method=method, errors="model", draws=20_000, seed=1
+    )
     summary, sd = fit.summary(), np.array(list(posterior["sd"].values()))
     error = 5 * sd / np.sqrt(summary["ess"])
     assert fit.converged

@@ -6,6 +6,7 @@ from itertools import chain
 from countbayes.tables.cells import Kind
 from countbayes.tables.expressions import variables
 from countbayes.tables.formula import parse
+from countbayes.tables.quoting import NAME
 
 _REST = "_all_other_columns_"
 
@@ -24,7 +25,7 @@ def formula_columns(text: str, *, response: bool) -> tuple[dict[str, Kind], bool
     """
     used = parse(text, _Unread([_REST]), response=response)
     # With "+" for "-", the columns that the formula removes are named too.
-    added = re.sub(r"(`[^`]*`)|-", lambda found: found[1] or "+", text)
+    added = re.sub(rf"({NAME})|-", lambda found: found[1] or "+", text)
     named = parse(added, _Unread([_REST]), response=response).covariates
     kinds: dict[str, Kind] = dict.fromkeys(named, "text")
     kinds.update(dict.fromkeys(used.covariates, "category"))
@@ -32,4 +33,6 @@ def formula_columns(text: str, *, response: bool) -> tuple[dict[str, Kind], bool
         if not factor.code.startswith(("C(", "factor(")):
             kinds.update(dict.fromkeys(variables(factor.code), "any"))
     kinds.update(dict.fromkeys(variables(used.response.code) if used.response else [], "number"))
-    return kinds, kinds.pop(_REST, None) is not None
+    # pi is the constant unless the file has such a column, so it is read only if it is there.
+    optional = [kinds.pop(name, None) for name in (_REST, "pi")]
+    return kinds, any(optional)

@@ -44,6 +44,14 @@ def regress(
     ] = "auto",
     zeros: Annotated[str | None, option("FORMULA", 'The logit of a zero, as in "~ age".')] = None,
     dispersion: Annotated[str | None, option("FORMULA", 'Log theta, as in "~ region".')] = None,
+    errors: Annotated[
+        str,
+        option(
+            "KIND",
+            "auto, model, robust, clustered:COLUMN, clustered:COLUMN,COLUMN, serial:COLUMN or "
+            "serial:COLUMN,LAGS. auto is robust unless a family is named.",
+        ),
+    ] = "auto",
     prior: Annotated[
         list[str] | None,
         option(
@@ -87,5 +95,6 @@ def regress(
         regress_job.run(
             source, output, formula, rate_ratios=rate_ratios, prior=prior,
             method=method, exposure=exposure, weights=weights, family=family, zeros=zeros,
-            dispersion=dispersion, draws=draws, chains=chains, warmup=warmup, seed=seed,
+            dispersion=dispersion, errors=errors, draws=draws, chains=chains, warmup=warmup,
+            seed=seed,
         )  # fmt: skip

@@ -5,6 +5,7 @@ from typing import Any
 import countbayes as cb
 from countbayes.cli import specs
 from countbayes.cli.columns import numbers
+from countbayes.cli.error_specs import parse_errors
 from countbayes.cli.files import Output, Source
 from countbayes.cli.terminal import working
 
@@ -18,6 +19,7 @@ def run(
     prior: list[str] | None,
     method: str,
     family: str,
+    errors: str,
     **options: Any,
 ) -> None:
     from countbayes.cli.formulas import formula_columns  # only this command needs formulaic
@@ -34,6 +36,8 @@ def run(
         kinds |= {name: named[name] for name in named if kinds.get(name, "text") == "text"}
         others = others or rest
     kinds |= numbers(options.get("exposure"), options.get("weights"))
+    options["errors"], keys = parse_errors(errors)
+    kinds |= {name: kind for name, kind in keys.items() if kinds.get(name, "text") == "text"}
     data = source.read(kinds, others=others)
     with working("Fitting"):
         fit = cb.regress(formula, data, **options)

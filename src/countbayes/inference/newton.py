@@ -8,6 +8,8 @@ from scipy import linalg
 
 from countbayes.numerics import Array
 
+MAX_EVALUATIONS = 300
+
 Derivatives = tuple[Array, Array, Array]
 """Value, gradient and curvature (the negated Hessian)."""
 
@@ -33,13 +35,19 @@ def maximise(
     max_step: Array | float = np.inf,
     tolerance: float = 1e-11,
     noise: float = 0.0,
+    max_evaluations: int = MAX_EVALUATIONS,
 ) -> Maximum:
     def as_batch(points: Array, _: Array) -> Derivatives:
         value, gradient, curvature = objective(points[0])
         return np.reshape(value, 1), gradient[None], curvature[None]
 
     found = maximise_each(
-        as_batch, start[None], max_step=max_step, tolerance=tolerance, noise=noise
+        as_batch,
+        start[None],
+        max_step=max_step,
+        tolerance=tolerance,
+        noise=noise,
+        max_evaluations=max_evaluations,
     )
     return Maximum(*(field[0] for field in found))
 
@@ -51,7 +59,7 @@ def maximise_each(
     max_step: Array | float = np.inf,
     tolerance: float = 1e-11,
     noise: float = 0.0,
-    max_evaluations: int = 300,
+    max_evaluations: int = MAX_EVALUATIONS,
 ) -> Maximum:
     """Climb from each start. `objective(points, which)` evaluates the problems `which`.
 

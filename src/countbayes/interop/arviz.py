@@ -2,14 +2,18 @@
 
 from typing import Any
 
-from countbayes.errors import InputError
-from countbayes.regression.results.fit import RegressionFit
+import numpy as np
+
+from countbayes.errors import InputError, check_limit
+from countbayes.numerics import Array
+from countbayes.regression.results.fit import MAX_POINTWISE_VALUES, RegressionFit
 
 
 def to_arviz(fit: RegressionFit, *, log_likelihood: bool = False) -> Any:
     """An `InferenceData` (ArviZ 0.x) or `DataTree` (1.x) with one variable a parameter.
 
-    `log_likelihood` adds the draws × rows table that `arviz.loo` needs.
+    Each grouping adds a variable with its levels' effects. `log_likelihood` adds the draws × rows
+    table that `arviz.loo` needs, in which a weighted row stands as often as its weight says.
     """
     if not isinstance(fit, RegressionFit):
         raise InputError("to_arviz takes a regression fit.")
@@ -17,12 +21,37 @@ def to_arviz(fit: RegressionFit, *, log_likelihood: bool = False) -> Any:
         import arviz
     except ImportError:
         raise InputError("to_arviz needs ArviZ: run `pip install arviz`.") from None
-    # A DataTree reads "/" in a name as a path.
-    groups = {
-        "posterior": {name.replace("/", "∕"): fit.draws[..., j] for j, name in enumerate(fit.names)}
-    }
+    posterior = {name: fit.draws[..., j] for j, name in enumerate(fit.names)}
+    taken = {"chain", "draw"}
+    groups = {"posterior": {_unused(name, taken): draws for name, draws in posterior.items()}}
+    layout: dict[str, dict[str, Any]] = {"coords": {}, "dims": {}}
+    for name, (levels, draws) in fit._level_draws().items():
+        variable, axis = _unused(f"1|{name}", taken), _unused(f"{name}_level", taken)
+        groups["posterior"][variable] = draws
+        layout["coords"][axis] = levels.map(str) if levels.nlevels > 1 else levels.to_numpy()
+        layout["dims"][variable] = [axis]
     if log_likelihood:
-        groups["log_likelihood"] = {"count": fit.pointwise_log_likelihood()}
-    return (
-        arviz.from_dict(**groups) if arviz.__version__.startswith("0.") else arviz.from_dict(groups)
-    )
+        groups["log_likelihood"] = {"count": _repeated_log_likelihood(fit)}
+    if arviz.__version__.startswith("0."):
+        return arviz.from_dict(**groups, **layout)
+    return arviz.from_dict(groups, **layout)
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    """A variable may not share a dimension's name, and a DataTree reads "/" as a path."""
+    name = name.replace("/", "∕")
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name
+
+
+def _repeated_log_likelihood(fit: RegressionFit) -> Array:
+    table, weights = fit.pointwise_log_likelihood(), fit._problem.observed.weights
+    if weights is None:
+        return table
+    if fit._problem.totals.fractional_weights:
+        raise InputError("ArviZ cannot weigh a row by a fraction. Use fit.loo() instead.")
+    values = weights.sum() * table[..., 0].size
+    check_limit("values", values, MAX_POINTWISE_VALUES, "Use fit.loo(), which takes weights.")
+    return np.repeat(table, weights.astype(int), axis=-1)

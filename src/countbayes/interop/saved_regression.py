@@ -11,20 +11,23 @@ from countbayes.regression.data.design import Design
 from countbayes.regression.data.observations import Observed
 from countbayes.regression.data.rows import Reader, Rows
 from countbayes.regression.data.scaling import Predictor
-from countbayes.regression.families import FAMILIES
+from countbayes.regression.families import family_named
 from countbayes.regression.groups.fit import GroupedFit
 from countbayes.regression.methods.limited_rows import LimitedRows
 from countbayes.regression.methods.parameters import Parameters
+from countbayes.regression.methods.stretch import Stretch
 from countbayes.regression.model.problem import Problem, Totals
 from countbayes.regression.priors.densities import Bell, Density, LogOfPositive, TowardPoisson
 from countbayes.regression.priors.joint import JointPrior
 from countbayes.regression.results.description import Model
 from countbayes.regression.results.fit import RegressionFit
+from countbayes.regression.results.source import Key, Source
 from countbayes.tables.encoding import Encoder
 from countbayes.tables.formula import Factor, Formula
 
 Saved = dict[str, Any]
 _PREDICTOR = ("names", "to_user", "from_user", "constant", "centres", "units")
+_READER = ("exposure", "matrix_columns", "offset", "weights", "exposed_hurdle")
 _MEASURES = ("log_likelihood", "deviance", "log_evidence")
 
 
@@ -35,7 +38,7 @@ def pick(source: Any, *names: str) -> Saved:
 def dump_fit(fit: RegressionFit, rows: bool) -> Saved:
     model = fit._model
     saved = pick(fit, "method", "converged", *_MEASURES) | pick(
-        model, "rows", "mean_width", "reason", "recipe"
+        model, "rows", "mean_width", "reason", "recipe", "effective_rows"
     )
     saved |= {
         "family": fit.family,
@@ -43,6 +46,7 @@ def dump_fit(fit: RegressionFit, rows: bool) -> Saved:
         "parameters": dump_parameters(fit._parameters),
         "prior": None if model.prior is None else _dump_prior(model.prior),
         "profiles": fit._profiles,
+        "error_note": fit._error_note,
         "training": _dump_training(fit) if rows else None,
     }
     if isinstance(fit, GroupedFit):
@@ -58,22 +62,25 @@ def dump_fit(fit: RegressionFit, rows: bool) -> Saved:
 def load_fit(saved: Saved) -> RegressionFit:
     reader, parameters = load_reader(saved["reader"]), load_parameters(saved["parameters"])
     prior = None if saved["prior"] is None else _load_prior(saved["prior"])
+    training = saved["training"]
     model = Model(
-        FAMILIES[saved["family"]],
+        family_named(saved["family"], reader.exposed_hurdle),
         reader,
         prior,
         saved["rows"],
         saved["mean_width"],
         saved["reason"],
         saved["recipe"],
+        Source(usual=[Key(*key) for key in training["keys"]] if training else []),
+        saved["effective_rows"],
     )
-    training = saved["training"]
     problem = None if training is None else _load_training(training, model)
     limited = None
     if problem is not None and training["limits"]:
         limited = Shards(LimitedRows(problem, training["limits"]))
     fields = (saved["method"], saved["converged"], model, parameters, problem, limited)
-    known = {name: saved[name] for name in _MEASURES} | {"_profiles": saved["profiles"]}
+    known = {name: saved[name] for name in _MEASURES}
+    known |= {"_profiles": saved["profiles"], "_error_note": saved["error_note"]}
     if (groups := saved.get("groups")) is None:
         fit = RegressionFit(*fields)
     else:
@@ -95,10 +102,11 @@ def dump_reader(reader: Reader) -> Saved:
             "offsets": factors(encoder.formula.offsets),
             "group_columns": encoder.formula.groups,
             "numeric": sorted(encoder.numeric),
+            "booleans": sorted(encoder.booleans),
         }
         for kind, encoder in reader.encoders.items()
     }
-    return pick(reader, "exposure", "matrix_columns", "offset") | {"predictors": encoders}
+    return pick(reader, *_READER) | {"predictors": encoders}
 
 
 def load_reader(saved: Saved) -> Reader:
@@ -112,9 +120,14 @@ def load_reader(saved: Saved) -> Reader:
             None, tuple(map(factors, part["terms"])), factors(part["offsets"]), groups
         )
         encoders[kind] = Encoder(
-            formula, part["levels"], set(part["numeric"]), part["transforms"], part["groups"]
+            formula,
+            part["levels"],
+            set(part["numeric"]),
+            part["transforms"],
+            part["groups"],
+            set(part["booleans"]),
         )
-    return Reader(encoders, saved["exposure"], saved["matrix_columns"], saved["offset"])
+    return Reader(encoders, *(saved[name] for name in _READER))
 
 
 def dump_parameters(parameters: Parameters) -> Saved:
@@ -124,12 +137,14 @@ def dump_parameters(parameters: Parameters) -> Saved:
         "names",
         "order",
         "is_logged",
-        "draws",
+        "undetermined",
         "directions",
         "extremes",
         "notes",
         "dropped",
     ) | {
+        "draws": parameters.own_draws,
+        "stretch": parameters.stretch and vars(parameters.stretch),
         "mode": parameters.gaussian.mean,
         "covariance_root": parameters.gaussian.root,
         "chains": chains and pick(chains, "acceptance_rate", "divergences", "fixed_length"),
@@ -138,7 +153,7 @@ def dump_parameters(parameters: Parameters) -> Saved:
 
 def load_parameters(saved: Saved) -> Parameters:
     draws = saved["draws"]
-    parameters = Parameters(
+    return Parameters(
         saved["names"],
         saved["order"],
         saved["is_logged"],
@@ -150,9 +165,10 @@ def load_parameters(saved: Saved) -> Parameters:
         extremes=saved["extremes"],
         notes=tuple(saved["notes"]),
         dropped=saved["dropped"],
+        undetermined=saved["undetermined"],
+        stretch=saved["stretch"] and Stretch(**saved["stretch"]),
+        saved_draws=draws,
     )
-    vars(parameters)["draws"] = draws  # NumPy's random streams may change between releases
-    return parameters
 
 
 def _dump_density(density: Density | None) -> list[Any]:
@@ -193,11 +209,11 @@ def _dump_training(fit: RegressionFit) -> Saved:
         | {"dense": np.asarray(designs[kind].dense)}
         for kind, part in problem.predictors.items()
     }
-    rows = pick(problem.observed.rows, "labels", "complete", "offsets", "groups", "idle")
+    rows = pick(problem.observed.rows, "labels", "complete", "offsets", "groups", "idle", "repeats")
     return (
         pick(problem.observed, "counts", "weights", "response")
         | rows
-        | {"predictors": predictors, "limits": limits}
+        | {"predictors": predictors, "limits": limits, "keys": fit._model.source.usual()}
     )
 
 
@@ -216,6 +232,7 @@ def _load_training(saved: Saved, model: Model) -> Problem:
         saved["groups"],
         {},
         saved["idle"],
+        saved["repeats"],
     )
     observed = Observed(rows, saved["counts"], saved["weights"], saved["response"], None)
     return Problem(model.family, model.reader, predictors, Totals.of(observed), Shards(observed))

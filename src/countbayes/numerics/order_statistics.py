@@ -1,7 +1,5 @@
 """Exact order statistics of values that are never brought together: only histograms travel."""
 
-from typing import Any
-
 import numpy as np
 
 from countbayes.numerics import Array
@@ -34,13 +32,13 @@ def crossings(weighted: Shards[tuple[Array, Array | None]], targets: Array) -> A
     return np.where(found & _SIGN, found ^ _SIGN, ~found).view(float)
 
 
-def quantiles(values: Shards[Array], levels: Array) -> Array:
-    """As `numpy.nanquantile`."""
-    if values.is_local:
-        return np.asarray(np.nanquantile(values.only(), levels))
-    known: Shards[Any] = values.derive(lambda part: (part[~np.isnan(part)], None))
-    places = levels * (known.sum(lambda pair: [len(pair[0])])[0] - 1)
-    lower, upper = crossings(known, np.r_[np.floor(places), np.ceil(places)]).reshape(2, -1)
+def quantiles(weighted: Shards[tuple[Array, Array | None]], levels: Array) -> Array:
+    """As `numpy.quantile` of the values, each repeated as often as its whole weight says."""
+    if weighted.is_local and weighted.only()[1] is None:
+        return np.asarray(np.quantile(weighted.only()[0], levels))
+    (count,) = weighted.sum(lambda pair: [len(pair[0]) if pair[1] is None else pair[1].sum()])
+    places = levels * (count - 1)
+    lower, upper = crossings(weighted, np.r_[np.floor(places), np.ceil(places)]).reshape(2, -1)
     return np.asarray(lower + (upper - lower) * (places % 1))
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import numpy as np
-import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.stats import binom
@@ -54,13 +53,13 @@ def rootogram(fit: RegressionFit) -> Figure:
 
 
 def pit(fit: RegressionFit, *, bins: int = 10) -> Figure:
-    """The randomised PIT values: flat in a good fit, U-shaped if the data are overdispersed."""
-    values = np.asarray(style.expect(fit, RegressionFit, A_FIT).check().pit)
+    """The PIT histogram: flat in a good fit, U-shaped if the data are overdispersed."""
+    checks = style.expect(fit, RegressionFit, A_FIT).check()
     check_limit("bins", check_whole("bins", bins), 1000, "Lower bins=.")
-    counts, edges = np.histogram(values, bins, (0, 1))
+    counts, edges = checks._pit_histogram(bins), np.linspace(0, 1, bins + 1)
     axes = style.single("Probability integral transform", "Rows")
     axes.bar(edges[:-1], counts, 1 / bins, align="edge", color=style.BLUE, edgecolor="white")
-    low, high = binom.interval(0.95, counts.sum(), 1 / bins)
+    low, high = binom.interval(0.95, round(counts.sum()), 1 / bins)
     axes.axhspan(low, high, color=style.GREY, alpha=0.35, label="95% range if the model is right")
     axes.set_xlim(0, 1)
     return style.finish(axes)
@@ -72,7 +71,7 @@ def effect(fit: RegressionFit, column: str, *, level: float = 0.95) -> Figure:
     values, name = table.iloc[:, 0], style.literal(column)
     mean = f"Mean count and {100 * level:g}% interval"
     table = table.iloc[:, 1:]
-    if not pd.api.types.is_numeric_dtype(values) or len(values) <= 10:
+    if values.dtype.kind not in "iufM" or len(values) <= 10:
         axes = style.interval_rows(table.set_axis(values), mean, name)
     else:
         axes = style.single(name, mean)

@@ -13,6 +13,8 @@ from countbayes.inference.gaussian import Gaussian, is_accurate
 from countbayes.inference.metropolis import Metropolis, random_walk
 from countbayes.numerics import Array, Seed, generator
 from countbayes.numerics.threads import numerical
+from countbayes.regression.data import dependence
+from countbayes.regression.data.dependence import Errors
 from countbayes.regression.data.observations import (
     Observations,
     Observed,
@@ -21,6 +23,7 @@ from countbayes.regression.data.observations import (
 )
 from countbayes.regression.families import FAMILIES
 from countbayes.regression.families.names import check_family
+from countbayes.regression.families.two_part import Hurdle
 from countbayes.regression.groups.estimate import fit_groups
 from countbayes.regression.methods import mle
 from countbayes.regression.methods.family_choice import choose_family
@@ -31,6 +34,7 @@ from countbayes.regression.priors import Prior
 from countbayes.regression.priors.joint import resolve
 from countbayes.regression.results.description import Model, recipe
 from countbayes.regression.results.fit import RegressionFit
+from countbayes.regression.results.source import Source
 from countbayes.tables.columns import refuse_rows
 from countbayes.tables.frames import is_dask
 
@@ -47,13 +51,21 @@ class _Options:
     plan: Plan
     start: Any
     seed: Seed
+    errors: Errors
 
     def __post_init__(self) -> None:
         check_family(self.family, FAMILIES)
         if not isinstance(self.method, Metropolis):
             check_choice("method", self.method, METHODS)
+        dependence.settled(self.errors, self.family)
         if self.method == "mle" and self.prior is not None:
             raise InputError("The MLE uses no prior. Leave prior out, or use method='laplace'.")
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """What reading the rows depends on."""
+        is_hurdle = self.family != "auto" and isinstance(FAMILIES[self.family], Hurdle)
+        return {"errors": dependence.settled(self.errors, self.family), "is_hurdle": is_hurdle}
 
     def named(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "plan"} | vars(
@@ -71,6 +83,7 @@ def regress(
     family: str = "auto",
     zeros: str | None = None,
     dispersion: str | None = None,
+    errors: Errors = "auto",
     prior: Priors = None,
     method: str | Metropolis = "auto",
     draws: int | None = None,
@@ -84,9 +97,11 @@ def regress(
     `exposure` and `weights` are column names or arrays. `zeros` and `dispersion` are one-sided
     formulas for the logit of a zero and for log theta. `method="auto"` keeps the Laplace fit if it
     can show that its means are within 0.1 SD and its SDs within 10%, and otherwise runs chains.
+    `errors="auto"` widens the intervals where the counts vary more than the model allows, unless a
+    family is named; `cb.Clustered` and `cb.Serial` allow for rows that depend on each other.
     `data` may be a Dask DataFrame, whose rows then stay on its workers.
     """
-    options = _Options(family, prior, method, Plan(draws, chains, warmup), start, seed)
+    options = _Options(family, prior, method, Plan(draws, chains, warmup), start, seed, errors)
     if is_dask(data) and (method == "metropolis" or isinstance(method, Metropolis)):
         raise InputError(
             "method='metropolis' cannot run on Dask: it would take thousands of passes over the "
@@ -106,7 +121,11 @@ def regress(
         "zeros": zeros,
         "dispersion": dispersion,
     }
-    return _fit(observe_table(data, formulas, exposure, weights), options, given)
+    observations = observe_table(data, formulas, exposure, weights, **options.reading)
+    keys = [*dependence.key_columns(errors).values(), exposure, weights]
+    spoken_for = [*map(dependence.column_name, keys), *observations.reader.labelled]
+    source = Source(None if is_dask(data) else data, spoken_for)
+    return _fit(observations, options, given, source)
 
 
 @numerical
@@ -118,6 +137,7 @@ def regress_matrix(
     offset: Any = None,
     weights: Any = None,
     family: str = "auto",
+    errors: Errors = "auto",
     prior: Priors = None,
     method: str | Metropolis = "auto",
     draws: int | None = None,
@@ -127,12 +147,15 @@ def regress_matrix(
     seed: Seed = None,
 ) -> RegressionFit:
     """`regress` for a dense or sparse design matrix. No intercept is added."""
-    options = _Options(family, prior, method, Plan(draws, chains, warmup), start, seed)
+    options = _Options(family, prior, method, Plan(draws, chains, warmup), start, seed, errors)
     given = {"exposure": exposure, "offset": offset, "weights": weights}
-    return _fit(observe_matrix(design, counts, exposure, weights, offset), options, given)
+    observations = observe_matrix(design, counts, exposure, weights, offset, **options.reading)
+    return _fit(observations, options, given, Source())
 
 
-def _fit(observations: Observations, options: _Options, given: dict[str, Any]) -> RegressionFit:
+def _fit(
+    observations: Observations, options: _Options, given: dict[str, Any], source: Source
+) -> RegressionFit:
     rng = generator(options.seed)
     problem, reason, start, pilot = choose_family(Problem.of(observations), options.family)
     check_draws(options.plan, options.method, len(problem.names))
@@ -143,8 +166,18 @@ def _fit(observations: Observations, options: _Options, given: dict[str, Any]) -
     # The MLE and the Laplace fit are deterministic, their draws included.
     draw_seed = 0 if options.seed is None else int(rng.integers(2**63))
     width, recorded = problem.predictors["mean"].width, recipe(given | options.named())
+    errors, totals = options.reading["errors"], problem.totals
+    effective = totals.weight if totals.fractional_weights and errors != "model" else None
     model = Model(
-        problem.family, problem.reader, None, problem.totals.rows, width, reason, recorded
+        problem.family,
+        problem.reader,
+        None,
+        totals.rows,
+        width,
+        reason,
+        recorded,
+        source,
+        effective,
     )
     fit: RegressionFit
     if problem.reader.has_groups:
@@ -154,8 +187,7 @@ def _fit(observations: Observations, options: _Options, given: dict[str, Any]) -
     elif options.method == "mle":
         found = mle.estimate(problem, start)
         parameters = Parameters.from_estimate(problem, found, options.plan.draws, draw_seed)
-        kept = problem.released(), found.rows.released()
-        fit = RegressionFit("mle", found.converged, model, parameters, *kept)
+        fit = RegressionFit("mle", found.converged, model, parameters, problem, found.rows)
         for message in parameters.notes:
             warn(message)
     else:
@@ -170,7 +202,8 @@ def _fit(observations: Observations, options: _Options, given: dict[str, Any]) -
         )
         converged = converged if chains is None else chains.converged
         model = replace(model, prior=prior.recoded(problem.from_user))
-        fit = RegressionFit(method, converged, model, parameters, problem.released(), None)
+        fit = RegressionFit(method, converged, model, parameters, problem, None)
+    fit = fit._with_errors(errors)
     if not fit.converged:
         chains = fit._parameters.chains
         warn(

@@ -22,7 +22,7 @@ _NAMES = {
 def reviewed(check: Callable[[], pd.DataFrame]) -> tuple[list[str], list[Block]]:
     """Warnings for the top of the page, and the section itself."""
     try:
-        found = check().rename(index=_NAMES)
+        found = check().rename(index=lambda name: _NAMES.get(name, f"Dependence: {name}"))
     except InputError as reason:
         return [], [f"The model could not be checked. {reason}"]
     failed = found["p_value"] < 0.01

@@ -28,7 +28,7 @@ def describe(fit: RegressionFit, level: float) -> Content:
     warnings, checked = _checks(fit)
     return Content(
         title=f"Count regression: {formula}" if formula else "Count regression on a design matrix",
-        warnings=_unestimated(rate_ratios) + warnings,
+        warnings=_unestimated(rate_ratios) + _too_narrow(fit) + warnings,
         findings=findings,
         plots=plots,
         checks=checked + _chains(fit, summary),
@@ -55,6 +55,10 @@ def _unestimated(rate_ratios: pd.DataFrame) -> list[str]:
         f"The data give no finite estimate or interval for {', '.join(names[:10])}{more}. "
         "Draw no conclusion from those rows of the tables."
     ]
+
+
+def _too_narrow(fit: RegressionFit) -> list[str]:
+    return [fit._error_note] if fit._error_note and fit._parameters.stretch is None else []
 
 
 def _spread(group: str, sd: pd.Series, level: float) -> str:

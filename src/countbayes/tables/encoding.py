@@ -1,13 +1,14 @@
 """Turn a formula's terms into columns, keeping factors as codes.
 
-Names, order and coding match formulaic's model matrices. Those are not used because they expand
-factors, drop rows and recode unseen levels without a word.
+Names, order and coding follow formulaic's model matrices. Those are not used because they expand
+factors, drop rows and recode unseen levels without a word. As in R, a boolean is a factor; and a
+spline that spans the intercept loses a column wherever a factor would lose a level.
 """
 
 import itertools
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,8 +17,9 @@ from scipy import sparse
 
 from countbayes.errors import InputError, check_limit, listed
 from countbayes.numerics import Array
-from countbayes.tables import expressions
+from countbayes.tables import expressions, splines
 from countbayes.tables.columns import numeric_column, refuse_rows
+from countbayes.tables.dates import as_days
 from countbayes.tables.formula import Factor, Formula
 from countbayes.tables.grouping import label_text, learn_levels, match_levels
 
@@ -25,16 +27,40 @@ MAX_COLUMNS = 5_000
 _FEWER_COLUMNS = "Write a factor with very many levels as a group effect: (1 | id)."
 
 
+Labels = dict[str, expressions.Categorical | Literal["number", "boolean"]]
+"""For each factor of a formula, its distinct labels or else its type."""
+
+
+class Contrast(NamedTuple):
+    """How a term codes one factor."""
+
+    factor: str
+    reduced: bool
+    """Whether it has a column fewer than the factor has levels."""
+    matrix: Any
+    """Sparse, and shaped (level, column)."""
+
+
 class Piece(NamedTuple):
     """The columns `positions` of a model matrix: values · coding[codes].
 
-    A number has no codes; a pure factor has no values.
+    A number has no codes; a pure factor has no values. `coding` is the Kronecker product of the
+    `contrasts`, the first varying fastest.
     """
 
     positions: Array
     values: Array | None
     codes: Array | None = None
     coding: Any = None
+    contrasts: tuple[Contrast, ...] = ()
+    is_product: bool = False
+    """Whether the values are numbers multiplied together."""
+
+
+class UnseenLevels(InputError):
+    """Some `rows` have a level that the model lacks. A caller may leave them out and go on."""
+
+    rows: Array
 
 
 class _Coded(NamedTuple):
@@ -43,15 +69,23 @@ class _Coded(NamedTuple):
     contrasts: Any
 
 
+class _Numbers(NamedTuple):
+    columns: dict[str, Array]
+    reduced: dict[str, Array] | None = None
+    """If the columns span the intercept, those that are left beside it."""
+
+
 @dataclass(frozen=True)
 class Encoder:
-    """Learns levels and spline knots from the first rows that it sees, and then keeps them."""
+    """Learns levels from the first rows that it sees, and then keeps them."""
 
     formula: Formula
     levels: dict[str, list[Any]] = field(default_factory=dict)
     numeric: set[str] = field(default_factory=set)
     transforms: dict[str, Any] = field(default_factory=dict)
     groups: dict[str, pd.Index] = field(default_factory=dict)
+    booleans: set[str] = field(default_factory=set)
+    """Those of the `numeric` factors that are true or false."""
 
     @property
     def labelled(self) -> set[str]:
@@ -93,59 +127,63 @@ class Encoder:
         pieces: list[Piece] = []
         spanned: set[frozenset[Factor]] = set()
         for term in self.formula.terms:
-            coded = [factor for factor in term if isinstance(found[factor], _Coded)]
+            coded = [factor for factor in term if _spans_intercept(found[factor])]
             for scope in _full_rank_scopes(term, coded, spanned):
                 parts = [(f.name, found[f], reduced) for f, reduced in scope.items()]
                 pieces += _interaction(parts, names, len(frame))
         return names, pieces
 
-    def distinct_labels(self, frame: pd.DataFrame) -> dict[str, expressions.Categorical | None]:
-        """Each factor's distinct values in these rows, or None if it is a number."""
-        found: dict[str, expressions.Categorical | None] = {}
+    def distinct_labels(self, frame: pd.DataFrame) -> Labels:
+        """What these rows show of each factor."""
+        found: Labels = {}
         for factor in self.formula.factors:
-            found[factor.name], values = None, self._values(factor, frame)
+            values = self._values(factor, frame)
             if isinstance(values, expressions.Categorical):
                 distinct = pd.Series(values.values).dropna().drop_duplicates()
                 check_levels(factor.name, len(distinct))
                 found[factor.name] = values._replace(values=distinct.reset_index(drop=True))
+            else:
+                found[factor.name] = "boolean" if _is_boolean(values) else "number"
         return found
 
-    def learn_labels(self, found: dict[str, expressions.Categorical | None]) -> None:
+    def learn_labels(self, found: Labels) -> None:
         for factor in self.formula.factors:
-            if (labels := found[factor.name]) is None:
-                self.numeric.add(factor.name)
-            else:
+            if isinstance(labels := found[factor.name], expressions.Categorical):
                 present = pd.factorize(labels.values, sort=True)[1]
                 self.levels[factor.name] = list(labels.levels or present.tolist())
+            else:
+                self._learn_number(factor.name, is_boolean=labels == "boolean")
+
+    def _learn_number(self, name: str, *, is_boolean: bool) -> None:
+        self.numeric.add(name)
+        if is_boolean:
+            self.booleans.add(name)
 
     def _values(self, factor: Factor, frame: pd.DataFrame) -> Any:
         values = expressions.evaluate(factor.code, frame, self.transforms)
-        if isinstance(values, expressions.Categorical) or factor.name in self.numeric:
+        if isinstance(values, expressions.Categorical):
             return values
-        labelled = factor.name in self.levels or _is_factor(values)
+        if factor.name in self.levels:
+            return expressions.Categorical(values)
+        if isinstance(values, pd.Series) and (days := as_days(values)) is not None:
+            return days
+        labelled = factor.name not in self.numeric and _is_factor(values)
         return expressions.Categorical(values) if labelled else values
 
-    def _evaluate(self, factor: Factor, frame: pd.DataFrame) -> _Coded | dict[str, Array]:
+    def _evaluate(self, factor: Factor, frame: pd.DataFrame) -> _Coded | _Numbers:
         values = self._values(factor, frame)
         if isinstance(values, expressions.Categorical):
             return self._code(factor.name, values, frame.index)
-        self.numeric.add(factor.name)
-        if isinstance(values, dict):
-            columns = {f"{factor.name}[{key}]": part for key, part in values.items()}
-        elif np.ndim(values) == 2:
-            first = int(hasattr(values, "__formulaic_metadata__"))
-            table = np.asarray(values).T
-            columns = {f"{factor.name}[{i}]": part for i, part in enumerate(table, first)}
-        else:
-            columns = {factor.name: values}
-        for name, part in columns.items():
-            plain = isinstance(part, pd.Series) and part.dtype == np.float64
-            part = part.to_numpy() if plain else numeric_column(part, name, frame.index, len(frame))
-            if not np.isfinite(part.sum()):
-                cure = "A covariate must be finite: change the value or the transformation."
-                refuse_rows(~np.isfinite(part), part, name, frame.index, cure)
-            columns[name] = part
-        return columns
+        if factor.name not in self.numeric:
+            self._learn_number(factor.name, is_boolean=_is_boolean(values))
+        columns = _finite_columns(factor.name, values, frame)
+        if factor.name in self.booleans:
+            truth = columns[factor.name]
+            both = {f"{factor.name}[False]": 1 - truth, f"{factor.name}[True]": truth}
+            return _Numbers(both, columns)
+        if isinstance(values, splines.Partition):
+            return _Numbers(columns, dict(list(columns.items())[1:]))
+        return _Numbers(columns)
 
     def _code(self, name: str, factor: expressions.Categorical, labels: pd.Index) -> _Coded:
         values = pd.Series(factor.values)
@@ -163,8 +201,40 @@ class Encoder:
         if not np.array_equal(lookup, np.arange(len(seen))):
             codes = lookup[codes]
             cure = f"The model has no such level. Use one of {listed(levels)}."
-            refuse_rows(codes < 0, values, name, labels, cure)
+            try:
+                refuse_rows(codes < 0, values, name, labels, cure)
+            except InputError as error:
+                unseen = UnseenLevels(str(error))
+                unseen.rows = codes < 0
+                raise unseen from None
         return _Coded(codes, levels, factor.contrasts or TreatmentContrasts())
+
+
+def _finite_columns(name: str, values: Any, frame: pd.DataFrame) -> dict[str, Array]:
+    if isinstance(values, dict):
+        columns = {f"{name}[{key}]": part for key, part in values.items()}
+    elif np.ndim(values) == 2:
+        first = int(hasattr(values, "__formulaic_metadata__"))
+        columns = {f"{name}[{i}]": part for i, part in enumerate(np.asarray(values).T, first)}
+    else:
+        columns = {name: values}
+    for label, part in columns.items():
+        plain = isinstance(part, pd.Series) and part.dtype == np.float64
+        part = part.to_numpy() if plain else numeric_column(part, label, frame.index, len(frame))
+        if not np.isfinite(part.sum()):
+            cure = "A covariate must be finite: change the value or the transformation."
+            refuse_rows(~np.isfinite(part), part, label, frame.index, cure)
+        columns[label] = part
+    return columns
+
+
+def _is_boolean(values: Any) -> bool:
+    kind = getattr(getattr(values, "dtype", None), "kind", None)
+    return kind == "b" or (kind == "O" and pd.api.types.infer_dtype(values) == "boolean")
+
+
+def _spans_intercept(factor: _Coded | _Numbers) -> bool:
+    return isinstance(factor, _Coded) or factor.reduced is not None
 
 
 def check_levels(name: str, count: int) -> None:
@@ -229,27 +299,34 @@ def _interaction(parts: list[tuple[str, Any, bool]], names: list[str], rows: int
     coding: Any = None
     positions, stride = np.array([len(names)]), 1
     labels: list[list[str]] = []
+    contrasts: list[Contrast] = []
     numbers: list[list[tuple[int, Array]]] = []
     for name, part, reduced in parts:
-        columns, matrix = _contrast(name, part, reduced) if isinstance(part, _Coded) else (part, 0)
+        columns: Any
+        if isinstance(part, _Coded):
+            columns, matrix = _contrast(name, part, reduced)
+        else:
+            columns = part.reduced if reduced else part.columns
         if not columns:
             return []
         check_limit("columns", len(names) + stride * len(columns), MAX_COLUMNS, _FEWER_COLUMNS)
         if isinstance(part, _Coded):
             codes = part.codes if coding is None else part.codes * coding.shape[0] + codes
             coding = matrix if coding is None else sparse.kron(matrix, coding, format="csr")
+            contrasts.append(Contrast(name, reduced, matrix))
             positions = (stride * np.arange(len(columns))[:, None] + positions).ravel()
         else:
-            numbers.append([(stride * i, values) for i, values in enumerate(part.values())])
+            numbers.append([(stride * i, values) for i, values in enumerate(columns.values())])
         labels.append(list(columns))
         stride *= len(columns)
     names += [":".join(reversed(combined)) for combined in itertools.product(*reversed(labels))]
     if len(numbers) > 1:
         dense = rows * math.prod(map(len, numbers))
         check_limit("dense values", dense, 1e9, "Use fewer degrees of freedom in the product.")
+    is_product = len(numbers) > 1 or any("*" in name for name, _, _ in parts)
     pieces = []
     for choice in itertools.product(*numbers):
         shift, arrays = sum(shift for shift, _ in choice), [values for _, values in choice]
         values: Any = math.prod(arrays[1:], start=arrays[0]) if arrays else None
-        pieces.append(Piece(positions + shift, values, codes, coding))
+        pieces.append(Piece(positions + shift, values, codes, coding, tuple(contrasts), is_product))
     return pieces

@@ -3,7 +3,6 @@
 import ast
 import functools
 import inspect
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -12,10 +11,20 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS, contrasts
 
-from countbayes.errors import InputError, check_limit, listed
-from countbayes.numerics.threads import slices, threaded_map
-from countbayes.tables.columns import numeric_column
+from countbayes.errors import (
+    FitWarning,
+    InputError,
+    check_between,
+    check_limit,
+    listed,
+    suggest,
+    warn,
+)
+from countbayes.tables import quoting, splines
+from countbayes.tables.columns import numeric_column, refuse_rows
+from countbayes.tables.dates import as_days
 from countbayes.tables.frames import column
+from countbayes.tables.grouping import label_text
 
 
 class Categorical(NamedTuple):
@@ -33,7 +42,6 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
 }
 _STATEFUL = {name: TRANSFORMS[name] for name in ("bs", "cr", "cc", "poly", "scale", "center")}
 _SPLINES = ("bs", "cr", "cc")
-LONG_COLUMN = 100_000
 _CONTRASTS: dict[str, Callable[..., Any]] = {
     "contr.treatment": contrasts.TreatmentContrasts,
     "contr.sum": contrasts.SumContrasts,
@@ -59,29 +67,30 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Invert: np.logical_not, ast.Lt: np.less, ast.LtE: np.less_equal, ast.Gt: np.greater,
     ast.GtE: np.greater_equal, ast.Eq: np.equal, ast.NotEq: np.not_equal,
 }  # fmt: skip
-_QUOTED = re.compile(r"""('[^']*'|"[^"]*")|`([^`]*)`""")
+_ORDERINGS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE)
 
 
 @functools.lru_cache(maxsize=1024)
 def _parse(text: str) -> ast.expr:
     """The syntax tree; back-quoted names become plain `Name` nodes."""
-    names: dict[str, str] = {}
-
-    def stand_in(match: re.Match[str]) -> str:
-        if match[1]:
-            return match[1]
-        alias = f"_quoted_{len(names)}_"
-        names[alias] = match[2]
-        return f" {alias} "
-
+    code, names = quoting.with_aliases(text)
     try:
-        tree = ast.parse(_QUOTED.sub(stand_in, text).strip(), mode="eval").body
+        tree = ast.parse(code.strip(), mode="eval").body
     except (SyntaxError, RecursionError, ValueError):
         raise InputError(f"Cannot read {text!r} in the formula. Check its brackets.") from None
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
             node.id = names.get(node.id, node.id)
+        if isinstance(node, ast.Call) and ast.unparse(node.func) in ("C", "factor"):
+            # Only here is Treatment or Sum a contrast, and not a column.
+            node.args[1:] = map(_called, node.args[1:])
+            for option in node.keywords:
+                option.value = _called(option.value)
     return tree
+
+
+def _called(node: ast.expr) -> ast.expr:
+    return ast.Call(node, [], []) if ast.unparse(node) in _CONTRASTS else node
 
 
 def variables(text: str) -> list[str]:
@@ -89,7 +98,7 @@ def variables(text: str) -> list[str]:
 
     def walk(node: ast.AST) -> Iterator[str]:
         if isinstance(node, ast.Name | ast.Attribute):
-            if (name := ast.unparse(node)) not in _CONTRASTS and name != "np.pi":
+            if (name := ast.unparse(node)) != "np.pi":
                 yield name
             return
         if isinstance(node, ast.Call):
@@ -127,38 +136,71 @@ class Transform(NamedTuple):
         return ast.unparse(self.call)
 
     def _settings(self) -> tuple[list[Any], dict[str, Any]]:
-        frame = pd.DataFrame()  # settings are constants
-        extra = [evaluate(self.text, frame, {}, argument) for argument in self.call.args[1:]]
-        keywords = self.call.keywords
-        return extra, {str(k.arg): evaluate(self.text, frame, {}, k.value) for k in keywords}
+        """The arguments that formulaic knows."""
+        extra = [self._constant(argument) for argument in self.call.args[1:]]
+        named = {str(k.arg): self._constant(k.value) for k in self.call.keywords}
+        if self.name == "cc":
+            named.pop("period", None)
+        return extra, named
+
+    def _constant(self, node: ast.expr) -> Any:
+        return evaluate(self.text, pd.DataFrame(), {}, node)
+
+    @property
+    def period(self) -> float | None:
+        """That of a cyclic spline, if the formula gives it."""
+        given = [self._constant(k.value) for k in self.call.keywords if k.arg == "period"]
+        return check_between("period", given[0]) if given else None
 
     @property
     def options(self) -> dict[str, Any]:
         """Every argument by name, the defaults included."""
         extra, named = self._settings()
-        bound = inspect.signature(_STATEFUL[self.name]).bind(None, *extra, **named)
+        with _computing(self.text):
+            bound = inspect.signature(_STATEFUL[self.name]).bind(None, *extra, **named)
         bound.apply_defaults()
         return dict(bound.arguments)
 
     def argument(self, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
+        """The numbers that it transforms, one for each row of `frame`."""
         with _computing(self.text):
-            return _as_numbers(evaluate(self.text, frame, state, self.call.args[0]), frame)
+            values = _as_numbers(evaluate(self.text, frame, state, self.call.args[0]), frame)
+            return np.broadcast_to(values, len(frame))
 
-    def apply(self, values: Any, memory: dict[str, Any]) -> Any:
+    def bound(self, memory: dict[str, Any]) -> Callable[[Any], Any]:
+        """formulaic's function, which fills an empty `memory` and otherwise follows it."""
         extra, options = self._settings()
         knots = np.size(options.get("knots", ()))
         for size in (*extra[:1], options.get("df"), options.get("degree"), knots):
             if isinstance(size, int) and self.name not in ("scale", "center"):
                 way_out = "Use fewer degrees of freedom."
                 check_limit(f"columns from {self.name}()", size, 200, way_out)
-        with _computing(self.text):
-            transform = functools.partial(_STATEFUL[self.name], _state=memory)
-            if not memory or self.name not in _SPLINES or np.size(values) < LONG_COLUMN:
-                return transform(values, *extra, **options)
-            # A spline makes dozens of temporary arrays, which in blocks stay in cache.
-            blocks = slices(len(values), 32_768)
-            parts = threaded_map(lambda rows: transform(values[rows], *extra, **options), blocks)
-            return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+
+        def function(values: Any) -> Any:
+            with _computing(self.text):
+                return _STATEFUL[self.name](values, *extra, _state=memory, **options)
+
+        return function
+
+    def apply(self, values: Any, memory: dict[str, Any], labels: pd.Index) -> Any:
+        """The transformed values of the rows with these `labels`."""
+        function = self.bound(memory)
+        if self.name not in _SPLINES or not memory:
+            return function(values)
+        low, high = memory["lower_bound"], memory["upper_bound"]
+        outside = (values < low) | (values > high)
+        left_to_us = self.name == "bs" and "extrapolation" not in self._settings()[1]
+        if left_to_us and outside.any():
+            first = np.argmax(outside)
+            warn(
+                f"{self.key} was fitted from {low:g} to {high:g}, and is extended as a straight "
+                f"line to {outside.sum():,} of the rows. The first is row {labels[first]}, at "
+                f"{values[first]:g}."
+            )
+            columns = splines.extended(function, values, low, high)
+        else:
+            columns = splines.in_blocks(function, values)
+        return splines.Partition(columns) if memory.get("is_partition") else columns
 
 
 def transforms(text: str) -> list[Transform]:
@@ -167,9 +209,46 @@ def transforms(text: str) -> list[Transform]:
     return [Transform(text, call) for call in calls if _function_name(call) in _STATEFUL][::-1]
 
 
+def ordered_sides(text: str) -> list[ast.expr]:
+    """What `text` compares with a label by order, as risk in `risk >= 'mid'`."""
+    comparisons = (node for node in ast.walk(_parse(text)) if isinstance(node, ast.Compare))
+    by_order = (node for node in comparisons if isinstance(node.ops[0], _ORDERINGS))
+    return [side for node in by_order if (side := _beside_text(node)) is not None]
+
+
+def _beside_text(node: ast.Compare) -> ast.expr | None:
+    sides = (node.left, node.comparators[0])
+    for side, other in (sides, sides[::-1]):
+        if isinstance(other, ast.Constant) and isinstance(other.value, str):
+            return side
+    return None
+
+
+def order_key(side: ast.expr) -> str:
+    """Under which the order of a column's categories is recorded."""
+    return f"order({ast.unparse(side)})"
+
+
+def _comparable(values: pd.Series, label: str, order: list[str] | None) -> tuple[Any, Any]:
+    """A column and a label as places in `order`, else as days if they are dates, else as text."""
+    if order is not None:
+        if label not in order:
+            raise InputError(f"{values.name!r} has no level {label!r}. {suggest(label, order)}")
+        codes, present = pd.factorize(values)
+        places = pd.Index(order).get_indexer([*map(label_text, present.tolist())])[codes]
+        cure = f"Its place in the order is unknown. Use one of {listed(order)}."
+        refuse_rows(places < 0, values, str(values.name), values.index, cure)
+        return places, order.index(label)
+    day = as_days(pd.Series([label]))
+    if day is not None and (days := as_days(values)) is not None:
+        return days, day[0]
+    return values.astype(str), label
+
+
 def _as_numbers(values: Any, frame: pd.DataFrame) -> Any:
     if isinstance(values, pd.Series):
-        return numeric_column(values, str(values.name), frame.index)
+        days = as_days(values)
+        return numeric_column(values, str(values.name), frame.index) if days is None else days
     return np.asarray(values, dtype=float)[()]
 
 
@@ -177,7 +256,7 @@ def _as_numbers(values: Any, frame: pd.DataFrame) -> Any:
 def _computing(text: str) -> Iterator[None]:
     try:
         yield
-    except InputError:
+    except (InputError, FitWarning):
         raise
     except Exception as error:  # formulaic's transforms raise many types for bad arguments
         raise InputError(f"Cannot compute {text!r}: {error}") from None
@@ -198,7 +277,8 @@ def evaluate(
         name = _function_name(node)
         if name in _STATEFUL:
             transform = Transform(text, node)
-            return transform.apply(numbers(node.args[0]), state.setdefault(transform.key, {}))
+            memory = state.setdefault(transform.key, {})
+            return transform.apply(transform.argument(frame, state), memory, frame.index)
         options = {str(keyword.arg): value(keyword.value) for keyword in node.keywords}
         if name in _PLAIN:
             return _PLAIN[name](*map(value, node.args), **options)
@@ -206,6 +286,15 @@ def evaluate(
         if options or len(node.args) != getattr(_ELEMENTWISE[name], "nin", 3):
             raise InputError(f"{name} has the wrong number of arguments in {text!r}.")
         return _ELEMENTWISE[name](*map(numbers, node.args))
+
+    def compare(node: ast.Compare) -> Any:
+        operator, (right,) = _OPERATORS[type(node.ops[0])], node.comparators
+        if (side := _beside_text(node)) is None:
+            return operator(numbers(node.left), numbers(right))
+        label = value(right if side is node.left else node.left)
+        order = state.get(order_key(side)) if isinstance(node.ops[0], _ORDERINGS) else None
+        pair = _comparable(value(side), label, order)
+        return operator(*pair) if side is node.left else operator(*pair[::-1])
 
     def value(node: ast.expr) -> Any:
         match node:
@@ -215,8 +304,6 @@ def evaluate(
                 return [value(item) for item in node.elts]
             case ast.Name() | ast.Attribute():
                 name = ast.unparse(node)
-                if name in _CONTRASTS:
-                    return _CONTRASTS[name]()
                 return np.pi if name == "np.pi" else column(frame, name)
             case ast.Call():
                 return call(node)
@@ -224,11 +311,8 @@ def evaluate(
                 return _OPERATORS[type(node.op)](numbers(node.operand))
             case ast.BinOp() if type(node.op) in _OPERATORS:
                 return _OPERATORS[type(node.op)](numbers(node.left), numbers(node.right))
-            case ast.Compare(ops=[op], comparators=[right]) if type(op) in _OPERATORS:
-                textual = isinstance(right, ast.Constant) and isinstance(right.value, str)
-                if textual:
-                    return _OPERATORS[type(op)](value(node.left).astype(str), value(right))
-                return _OPERATORS[type(op)](numbers(node.left), numbers(right))
+            case ast.Compare(ops=[op]) if type(op) in _OPERATORS:
+                return compare(node)
         raise InputError(
             f"A formula cannot use {ast.unparse(node)!r}. Use columns, numbers, + - * / ** and "
             "comparisons, or make it a column."

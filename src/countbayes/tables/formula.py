@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from formulaic import Formula as ParsedFormula
@@ -12,11 +12,10 @@ from formulaic import SimpleFormula
 from formulaic.errors import FormulaicError
 
 from countbayes.errors import InputError, check_limit, suggest
-from countbayes.tables import expressions
+from countbayes.tables import expressions, quoting
 
 MAX_LENGTH = 20_000
 MAX_TERMS = 5_000
-_QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,8 @@ def parse(
     if groups and not response:
         raise InputError("Group effects belong in the mean's formula.")
     reserved = {*reserved, *(name for group in groups for name in group)}
-    bare = re.sub(_QUOTED, " ", text)
+    text = _as_python(text, columns)
+    bare = re.sub(quoting.QUOTED, " ", text)
     _check_expansion(bare, len(columns))
     try:
         formula = _parse(text, tuple(name for name in columns if name not in reserved))
@@ -88,9 +88,16 @@ def parse(
     return formula
 
 
+def _as_python(text: str, columns: Sequence[str]) -> str:
+    """R's spellings of a power and of π, which is a column's name too if there is such a column."""
+    spellings = {"^": "**", "pi": "pi" if "pi" in columns else "np.pi"}
+    pattern = rf"{quoting.QUOTED}|\^|(?<![\w.])pi(?![\w.])"
+    return re.sub(pattern, lambda match: spellings.get(match[0], match[0]), text)
+
+
 def _take_groups(text: str) -> tuple[str, tuple[tuple[str, ...], ...]]:
     """Cut `(1 | a)`, `(1 | a:b)` and `(1 | a/b)`, which formulaic does not know, from the text."""
-    masked = re.sub(_QUOTED, lambda match: "_" * len(match[0]), text)
+    masked = re.sub(quoting.QUOTED, lambda match: "_" * len(match[0]), text)
     found = re.finditer(r"(?<=[~+])\s*\(([^()|]*)\|+([^()]*)\)\s*(\+|(?=-)|$)", masked)
     groups: list[tuple[str, ...]] = []
     for match in reversed(list(found)):
@@ -99,8 +106,10 @@ def _take_groups(text: str) -> tuple[str, tuple[tuple[str, ...], ...]]:
                 f"Random slopes, as in {text[match.start(1) - 1 : match.end(2) + 1]}, are not "
                 "supported. Use (1 | group), and an interaction for the slopes."
             )
-        tokens = re.findall(r"`[^`]*`|/|[^\s:/`][^:/`]*", text[match.start(2) : match.end(2)])
-        names = [token.strip().strip("`") for token in tokens]
+        tokens = re.findall(
+            rf"{quoting.NAME}|/|[^\s:/`][^:/`]*", text[match.start(2) : match.end(2)]
+        )
+        names = [quoting.unquote(token.strip()) for token in tokens]
         ends = [i for i, token in enumerate([*tokens, "/"]) if token == "/"]
         groups[:0] = [tuple(name for name in names[:end] if name != "/") for end in ends]
         text = text[: match.start()] + text[match.end() :]
@@ -138,34 +147,41 @@ def _check_expansion(bare: str, columns: int) -> None:
 
 @lru_cache(maxsize=64)
 def _parse(text: str, available: tuple[str, ...]) -> Formula:
-    context = {"__formulaic_variables_available__": list(available)}
+    code, names = quoting.with_aliases(text)
+    aliases = {name: alias for alias, name in names.items()}
+    context = {"__formulaic_variables_available__": [aliases.get(n, n) for n in available]}
+    factors = partial(_factors, names)
     try:
-        parsed: Any = ParsedFormula(text, _context=context)
+        parsed: Any = ParsedFormula(code, _context=context)
     except (FormulaicError, SyntaxError, KeyError, RecursionError) as error:
-        reason = str(error).split("\n")[0]
+        reason = quoting.restored(str(error).split("\n")[0], names)
         raise InputError(f"Cannot read the formula {text!r}: {reason}") from None
     left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", parsed)
     if not all(side is None or isinstance(side, SimpleFormula) for side in (left, right)):
         raise InputError("'|' cannot split a formula. Give the zeros' formula as zeros='~ a'.")
-    if left is not None and [len(_factors(term)) for term in left] != [1]:
+    if left is not None and [len(factors(term)) for term in left] != [1]:
         raise InputError(f"Put one column of counts left of '~' in {text!r}; add with I(a + b).")
     check_limit("terms", len(right), MAX_TERMS, "Use fewer columns or interactions.")
     terms, offsets = [], []
-    for term in map(_factors, right):
+    for term in map(factors, right):
         if not any(factor.code.startswith("offset(") for factor in term):
             terms.append(term)
         elif len(term) == 1:
             offsets.append(term[0])
         else:
             raise InputError("An offset cannot be part of an interaction. Add it with '+'.")
-    return Formula(None if left is None else _factors(left[0])[0], tuple(terms), tuple(offsets))
+    return Formula(None if left is None else factors(left[0])[0], tuple(terms), tuple(offsets))
 
 
-def _factors(term: Any) -> tuple[Factor, ...]:
+def _factors(names: dict[str, str], term: Any) -> tuple[Factor, ...]:
+    """`names` are what the aliases in the term stand for."""
     factors = []
     for factor in term.factors:
         kind = factor.eval_method.value
-        if kind != "literal" or factor.expr != "1":
-            code = f"`{factor.expr}`" if kind == "lookup" else factor.expr
-            factors.append(Factor(factor.expr, code))
+        if kind == "lookup":
+            name = names.get(factor.expr, factor.expr)
+            factors.append(Factor(name, quoting.quote(name)))
+        elif kind != "literal" or factor.expr != "1":
+            code = quoting.restored(factor.expr, names)
+            factors.append(Factor(code, code))
     return tuple(factors)

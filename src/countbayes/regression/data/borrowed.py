@@ -26,6 +26,12 @@ class Borrowed:
     def of(cls, columns: list[Array], table: pd.DataFrame) -> "Borrowed":
         return cls(columns, np.zeros(len(columns)), np.ones(len(columns)), table.copy(deep=False))
 
+    def extended(self, columns: Array) -> "Borrowed":
+        """With these further columns, which are taken as they are."""
+        shifts = np.r_[self.shifts, np.zeros(len(columns))]
+        scales = np.r_[self.scales, np.ones(len(columns))]
+        return Borrowed([*self.columns, *columns], shifts, scales, self.claim)
+
     def __len__(self) -> int:
         return len(self.columns)
 

@@ -4,8 +4,9 @@ X = [dense columns, sparse columns] · coding. Factors enter as indicators of th
 the small `coding` matrix turns cells into contrasts, so each row costs one entry for all of them.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,9 @@ from countbayes.tables.encoding import Piece
 BLOCK_ROWS = 16_384
 _MAX_JOINT_CELLS = 4096
 _MAX_PAIRED_CELLS = 300
+# Up to this many columns, multiplying a row out is quicker than pairing its entries.
+_NARROW = 100
+_MAX_PAIRED_RAW = 6000
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,17 @@ class Design:
 
     def select(self, columns: Array) -> "Design":
         return Design(self.dense, self.cells, self.coding[:, columns])
+
+    def with_columns(self, positions: Array, values: Array) -> "Design":
+        """With the columns at `positions` replaced by the rows of `values`."""
+        kept = np.ones(self.width)
+        kept[positions] = 0
+        coding = sparse.csr_array(self.coding) @ sparse.diags_array(kept)
+        added = sparse.eye_array(self.width, format="csr")[positions]
+        first_cell = len(self.dense)
+        coding = sparse.vstack([coding[:first_cell], added, coding[first_cell:]])
+        dense = self.dense.extended(values) if self.is_borrowed else np.vstack([self.dense, values])
+        return Design(dense, self.cells, compact(coding))
 
     def astype(self, dtype: Any) -> "Design":
         cells = None if self.cells is None else self.cells.astype(dtype)
@@ -131,9 +146,7 @@ class Design:
             or not cells.has_canonical_format
         ):
             return None
-        partners = np.repeat(cells.indptr[1:], lengths) - np.arange(cells.nnz)
-        left = np.repeat(np.arange(cells.nnz), partners)
-        right = np.arange(len(left)) - np.repeat(partners.cumsum() - partners, partners) + left
+        left, right = _entry_pairs(cells)
         places = (cells.indices[left] * width + cells.indices[right]).astype(np.int32)
         layout = (
             cells.data[left] * cells.data[right],
@@ -204,6 +217,13 @@ class Design:
 
         return self.code_gram(threaded_sum(quarters, self.blocks), right)
 
+    def variances(self, root: Array) -> Callable[["Design"], Array]:
+        """A function that gives, for a block of this design, each row's |x' root|²."""
+        raw = self.coding @ root
+        if self.cells is None or root.shape[1] <= _NARROW or len(raw) > _MAX_PAIRED_RAW:
+            return lambda block: np.square(block.raw_times(raw)).sum(1)
+        return partial(_paired_variances, raw @ raw.T)
+
     def absolute(self) -> "Design":
         cells = None if self.cells is None else abs(self.cells)
         return Design(np.abs(self.dense), cells, abs(self.coding))
@@ -211,6 +231,24 @@ class Design:
     def to_sparse(self) -> Any:
         parts = [sparse.csr_array(self.dense.T), *([] if self.cells is None else [self.cells])]
         return sparse.hstack(parts, format="csr") @ sparse.csr_array(self.coding)
+
+
+def _entry_pairs(cells: Any) -> tuple[Array, Array]:
+    """The places in `cells.data` of every two entries of one row, and of each entry with itself."""
+    partners = np.repeat(cells.indptr[1:], np.diff(cells.indptr)) - np.arange(cells.nnz)
+    left = np.repeat(np.arange(cells.nnz), partners)
+    return left, np.arange(len(left)) - np.repeat(partners.cumsum() - partners, partners) + left
+
+
+def _paired_variances(covariance: Array, block: Design) -> Array:
+    """x' C x from the few entries of each row, where `covariance` is that of the raw columns."""
+    dense, cells, size = block.dense, block.cells, len(block.dense)
+    shared = dense.T @ covariance[:size, :size] + 2 * (cells @ covariance[size:, :size])
+    left, right = _entry_pairs(cells)
+    products = covariance[size + cells.indices[left], size + cells.indices[right]]
+    products *= cells.data[left] * cells.data[right] * (2 - (left == right))
+    owners = np.repeat(np.arange(block.rows), np.diff(cells.indptr))[left]
+    return np.asarray(np.vecdot(shared, dense.T) + np.bincount(owners, products, block.rows))
 
 
 def from_pieces(

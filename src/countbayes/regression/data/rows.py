@@ -1,13 +1,14 @@
 """From the user's table or matrix to checked rows, for fitting and for prediction."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from countbayes.errors import InputError, check_limit
+from countbayes.errors import InputError, check_limit, warn
 from countbayes.numerics import Array
 from countbayes.numerics.shards import Shards
 from countbayes.regression.data.design import Design, from_matrix, from_pieces
@@ -17,9 +18,10 @@ from countbayes.tables.columns import (
     exposure_column,
     numeric_column,
     refuse_rows,
+    weights_column,
 )
-from countbayes.tables.encoding import Encoder
-from countbayes.tables.frames import as_frame, column, is_dask
+from countbayes.tables.encoding import Encoder, Piece, UnseenLevels
+from countbayes.tables.frames import as_frame, column, column_names, is_dask
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,18 @@ class Rows:
     """What each group's codes stand for."""
     idle: Array | None = None
     """Rows left out of a fit for having no exposure; their count is certainly 0."""
+    repeats: Array | None = None
+    """How often each input row counts in a total; None for once."""
+    pieces: dict[str, list[Piece]] = field(default_factory=dict)
+    """What the designs were made of, if the rows are to be fitted."""
 
-    def at_exposure(self, exposure: Any) -> "Rows":
+    def at_exposure(self, exposure: Any, exposed_hurdle: bool) -> "Rows":
         """The same rows with another exposure, in place of the whole offset of their mean."""
         if isinstance(exposure, str):
             raise InputError("An exposure's column needs its rows: pass the data as well.")
         values = exposure_column(exposure, len(self.labels), self.labels)
         offsets = self.offsets | {"mean": np.log(values[self.complete])}
+        offsets |= {"zeros": -offsets["mean"]} if exposed_hurdle else {}
         return replace(self, offsets=offsets, idle=None)
 
 
@@ -52,11 +59,25 @@ class Selection(NamedTuple):
     table: Any
     labels: pd.Index
     complete: Array
-    needed: dict[str, Array]
+    needed: dict[str, Any]
     lacking: list[str]
+    first_gap: Any
+    """The label of the first row that lacks a value."""
+    unwanted: int = 0
+    """How many rows were complete, but have been left out."""
 
     def complete_rows(self) -> Any:
-        return self.table[self.complete] if self.lacking else self.table
+        return self.table[self.complete] if self.lacking or self.unwanted else self.table
+
+    def without(self, unwanted: Array) -> "Selection":
+        """`unwanted` is a mask of the complete rows."""
+        if not unwanted.any():
+            return self
+        complete = self.complete.copy()
+        complete[self.complete] = ~unwanted
+        needed = {name: values[~unwanted] for name, values in self.needed.items()}
+        count = self.unwanted + int(unwanted.sum())
+        return self._replace(complete=complete, needed=needed, unwanted=count)
 
 
 @dataclass(frozen=True)
@@ -69,6 +90,10 @@ class Reader:
     """The exposure's column, or whether it came as an array."""
     matrix_columns: list[str] | None = None
     offset: bool = False
+    weights: str | None = None
+    """The weights' column, by which totals count new rows that have it too."""
+    exposed_hurdle: bool = False
+    """Whether the mean's offset, negated, is the zeros' offset."""
 
     @property
     def covariates(self) -> list[str]:
@@ -85,9 +110,14 @@ class Reader:
         return any(encoder.formula.groups for encoder in self.encoders.values())
 
     @property
+    def labelled(self) -> set[str]:
+        """The columns whose values are used as labels."""
+        return set().union(*(encoder.labelled for encoder in self.encoders.values()))
+
+    @property
     def columns(self) -> dict[str, Kind]:
         """What to read from a file of new rows."""
-        labelled = set().union(*(encoder.labelled for encoder in self.encoders.values()))
+        labelled = self.labelled
         kinds: dict[str, Kind] = {
             name: "category" if name in labelled else "any" for name in self.covariates
         }
@@ -95,8 +125,28 @@ class Reader:
         kinds.update(dict.fromkeys([*(self.matrix_columns or []), *exposure], "number"))
         return kinds
 
-    def read(self, data: Any, exposure: Any, offset: Any = None) -> Rows:
-        return self.encode(self.select(data, exposure, offset))
+    def read(self, data: Any, exposure: Any, offset: Any = None, is_part: bool = False) -> Rows:
+        """New rows. One with a level that the model lacks is left incomplete, with a warning.
+
+        That is an error if no row is left, unless `data` is only a part of the table.
+        """
+        if not self.matrix_columns:
+            named_options = [name for name in (exposure, self.weights) if isinstance(name, str)]
+            data = as_frame(data, [*self.columns, *named_options])
+        selection = self.select(data, exposure, offset)
+        while True:
+            try:
+                rows = self.encode(selection)
+                break
+            except UnseenLevels as error:
+                if error.rows.all() and not is_part:
+                    raise InputError(str(error)) from None
+                warn(f"{error} Until then, such rows are predicted as NaN.")
+                selection = selection.without(error.rows)
+        if self.weights is None or self.weights not in data:
+            return rows
+        repeats = weights_column(data[self.weights], len(data), data.index, missing=True)
+        return replace(rows, repeats=repeats)
 
     def read_shards(self, data: Any, exposure: Any, offset: Any) -> Shards[Rows]:
         """New rows, in memory or in a Dask frame."""
@@ -110,18 +160,18 @@ class Reader:
         names = [name for name in self.columns if name != self.exposure or name in self.covariates]
         known = dask_input.header(data)
         names = [str(column(known, name).name) for name in names]
+        names += [name for name in known if name == self.weights]
         if exposure is None and self.exposure in list(known.columns):
             exposure = self.exposure
         tables = dask_input.split(data, names, exposure=exposure, offset=offset)
-        return tables.derive(lambda table: self.read(table[0], **table[1]))
+        return tables.derive(lambda table: self.read(table[0], **table[1], is_part=True))
 
     def select(
-        self, data: Any, exposure: Any, offset: Any = None, needed: dict[str, Array] | None = None
+        self, data: Any, exposure: Any, offset: Any = None, needed: dict[str, Any] | None = None
     ) -> Selection:
-        """A row is incomplete if it lacks a covariate, its exposure or a `needed` value."""
-        table = self._matrix(data) if self.matrix_columns else as_frame(data)
+        """A row of the frame or matrix is incomplete if it lacks any value, `needed` ones too."""
+        table = self._matrix(data) if self.matrix_columns else data
         labels = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(table.shape[0])
-        labels = labels if self.matrix_columns else table.index
         if exposure is None and isinstance(self.exposure, str) and self.exposure in table.columns:
             exposure = self.exposure
         if exposure is None and self.exposure:
@@ -137,7 +187,7 @@ class Reader:
             needed["offset"] = numeric_column(offset, "offset", labels, len(labels))
             cure = "An offset must be finite."
             refuse_rows(needed["offset"] == np.inf, needed["offset"], "offset", labels, cure)
-        gaps = {name: np.isnan(values) for name, values in needed.items()}
+        gaps = {name: pd.isna(values) for name, values in needed.items()}
         gaps |= {name: _missing(column(table, name)) for name in self.covariates}
         complete = np.ones(len(labels), dtype=bool)
         for gap in gaps.values():
@@ -145,12 +195,14 @@ class Reader:
         lacking = [name for name, gap in gaps.items() if gap.any()]
         if lacking:
             needed = {name: values[complete] for name, values in needed.items()}
-        return Selection(table, labels, complete, needed, lacking)
+        first_gap = labels[np.argmin(complete)] if lacking else None
+        return Selection(table, labels, complete, needed, lacking, first_gap)
 
     def encode(self, selection: Selection, all_rows: int | None = None, lend: bool = False) -> Rows:
         """The parts of one table must share a layout, which follows the number of `all_rows`.
 
-        With `lend`, the rows may go on reading the table's columns.
+        That is given for rows that are to be fitted. With `lend`, they may go on reading the
+        table's columns.
         """
         table, labels, complete = selection.complete_rows(), selection.labels, selection.complete
         rows, count = Rows(labels, complete, {}, {}, {}, {}, {}), table.shape[0]
@@ -171,6 +223,8 @@ class Reader:
             rows.designs[kind] = from_pieces(
                 pieces, count, len(rows.names[kind]), all_rows, table if lend else None
             )
+            if all_rows is not None:
+                rows.pieces[kind] = pieces
             if kind == "mean" or encoder.formula.offsets:
                 rows.offsets[kind] = encoder.offset(table)
         for kind in {"dispersion", "zeros"} - set(self.encoders):
@@ -180,12 +234,14 @@ class Reader:
             rows.offsets["mean"] += np.log(selection.needed["exposure"])
         if "offset" in selection.needed:
             rows.offsets["mean"] += selection.needed["offset"]
+        if self.exposed_hurdle:
+            rows.offsets["zeros"] = -rows.offsets["mean"]
         return rows
 
     def _matrix(self, data: Any) -> Any:
         names = self.matrix_columns or []
-        if isinstance(data, pd.DataFrame) and (names != numbered(len(names)) or "x0" in data):
-            frame = as_frame(data)  # named columns are found by name, never by position
+        if is_table(data) and (names != numbered(len(names)) or "x0" in column_names(data)):
+            frame = as_frame(data, names)  # named columns are found by name, never by position
             data = frame[[column(frame, name).name for name in names]]
         matrix = as_matrix(data)
         matrix = matrix.reshape(1, -1) if np.ndim(data) == 1 and len(names) > 1 else matrix
@@ -198,7 +254,13 @@ def numbered(width: int) -> list[str]:
     return [f"x{j}" for j in range(width)]
 
 
+def is_table(data: Any) -> bool:
+    """Whether `data` names its columns, as frames, Arrow tables and dicts do."""
+    return isinstance(data, Mapping) or hasattr(type(data), "columns")
+
+
 def as_matrix(data: Any) -> Any:
+    data = as_frame(data) if is_table(data) else data
     if sparse.issparse(data):
         return sparse.csr_array(data)
     if isinstance(data, pd.DataFrame):

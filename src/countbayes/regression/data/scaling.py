@@ -1,7 +1,7 @@
 """Centre and scale a design, so that no fit depends on the units of its columns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,10 @@ import numpy as np
 from countbayes.numerics import Array
 from countbayes.numerics.threads import threaded_map
 from countbayes.regression.data.design import Design, compact
+from countbayes.regression.data.structure import Structure
+
+# A column's powers and products are ill-conditioned only if its mean is this many SDs from 0.
+_FAR = 10
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,16 @@ class Predictor:
     """The mean of each column of the standardised design."""
     units: Array
     """A large change in each column: the gap of a two-valued one, else two SDs."""
+    is_discrete: Array = field(default_factory=lambda: np.ones(1, dtype=bool))
+    """The constant, the factors' own columns, and the two-valued columns that are no products."""
+    structure: Structure = field(default_factory=Structure)
+    is_far_from_zero: bool = False
+
+    @classmethod
+    def intercept(cls) -> "Predictor":
+        """One that is the same in every row."""
+        one = np.ones(1)
+        return cls(["Intercept"], one[None], one[None], one, one, one)
 
     @property
     def width(self) -> int:
@@ -126,7 +140,7 @@ class Scaling(NamedTuple):
 
 
 def standardise(
-    names: list[str], moments: Moments, is_one: Callable[[Array], bool]
+    names: list[str], moments: Moments, structure: Structure, is_one: Callable[[Array], bool]
 ) -> tuple[Predictor, Scaling]:
     """`is_one(coefficients)` says whether the design times them is 1 in every row."""
     _, weight, dense, low, high, mean, sd, two_valued, (_, entries, squares, used, odd) = moments
@@ -145,7 +159,22 @@ def standardise(
     shifts[dense], scales[dense] = scaling
     to_user = compact(np.diag(1 / scales) - np.outer(constant, shifts / scales))
     from_user = compact(np.diag(scales) + np.outer(constant * scales, shifts))
-    return Predictor(names, to_user, from_user, constant * scales, centres, units), scaling
+    is_discrete = entries**2 >= (1 - 1e-12) * squares * used  # all its nonzero entries are equal
+    is_discrete[dense] = flat | two_valued
+    is_discrete |= structure.columns(width, with_numbers=False)
+    is_discrete &= ~structure.columns(width, with_numbers=True)
+    is_discrete[list(structure.products)] = False
+    is_discrete |= constant != 0
+    is_far = (~is_discrete).sum() > 1 and _is_far(moments, structure, is_discrete)
+    maps = to_user, from_user, constant * scales
+    return Predictor(names, *maps, centres, units, is_discrete, structure, is_far), scaling
+
+
+def _is_far(moments: Moments, structure: Structure, is_discrete: Array) -> bool:
+    far = [(np.abs(moments.mean) > _FAR * moments.sd) & ~is_discrete[moments.positions]]
+    for triangle in (block.triangle for block in structure.blocks if block.triangle is not None):
+        far.append(np.abs(triangle[0, 1:]) > _FAR * np.linalg.norm(triangle[1:, 1:], axis=0))
+    return bool(np.concatenate(far).any())
 
 
 def _constant(moments: Moments, is_one: Callable[[Array], bool]) -> Array:

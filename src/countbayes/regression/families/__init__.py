@@ -6,12 +6,18 @@ A family in any file of this package is found by its `name`, and gets its two-pa
 from countbayes.discovery import named_classes
 from countbayes.regression.families.base import Family
 from countbayes.regression.families.plain import NegativeBinomial, Poisson
-from countbayes.regression.families.two_part import Hurdle, ZeroInflated
+from countbayes.regression.families.two_part import ExposedHurdle, Hurdle, ZeroInflated
 
-__all__ = ["FAMILIES", "Family"]
+__all__ = ["FAMILIES", "Family", "family_named"]
 
 _FOUND = [cls() for cls in named_classes(__name__, Family, (Poisson, NegativeBinomial)).values()]
 _PLAIN = [family for family in _FOUND if "zeros" not in family.predictors and not family.floor]
 FAMILIES: dict[str, Family] = {
     family.name: family for family in (*_FOUND, *map(ZeroInflated, _PLAIN), *map(Hurdle, _PLAIN))
 }
+
+
+def family_named(name: str, exposed_hurdle: bool) -> Family:
+    """`exposed_hurdle` asks for the form of a hurdle that the exposure enters."""
+    family = FAMILIES[name]
+    return ExposedHurdle(family.base) if exposed_hurdle and isinstance(family, Hurdle) else family

@@ -24,6 +24,10 @@ class Family(ABC):
     def components(self, predictors: list[Array]) -> Components:
         """The distribution of the count."""
 
+    def logit(self, predictor: str, values: Array) -> Array:
+        """A predictor on a scale where the likelihood nears its limits as exp(−|value|)."""
+        return values
+
     def informs(self, predictor: str, counts: Array) -> Array:
         """The rows whose likelihood depends on `predictor`."""
         return np.asarray(counts >= (0 if predictor == "zeros" else self.floor))

@@ -9,7 +9,7 @@ from countbayes.errors import InputError, check_choice
 _ELSEWHERE = {
     "quasi(poisson)?": (
         "For overdispersed counts use family='negative_binomial', or family='poisson' with "
-        "method='mle' and robust errors: fit.summary(robust=True)."
+        "errors='robust'; for an MLE, fit.summary(robust=True) gives HC0 errors."
     ),
     "nb2?|negbin(om(ial)?)?|nbinom2?": "Did you mean 'negative_binomial'?",
     "zip": "Did you mean 'zero_inflated_poisson'?",

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import chdtr, ndtr
 
 from countbayes.numerics import Array
 from countbayes.numerics.shards import Shards
@@ -22,21 +22,27 @@ class Overdispersion(NamedTuple):
     p_value: float
     excess: float
     """The larger of ratio − 1 and the same for the variance of the total count."""
+    is_underdispersed: bool = False
 
     @property
     def found(self) -> bool:
         return self.p_value < (_FIRM_LEVEL if self.excess < _SLIGHT_EXCESS else _LEVEL)
 
     def __str__(self) -> str:
-        verdict = (
-            "no overdispersion found"
-            if self.p_value >= _LEVEL
-            else "too little overdispersion to matter"
-        )
-        verdict = "the counts are overdispersed" if self.found else verdict
+        if np.isnan(self.ratio):
+            return "too few rows to test for overdispersion"
         ratio = f"{self.ratio:.{4 if abs(self.ratio - 1) < 0.01 else 3}g}"
+        variance = f"variance {ratio} times Poisson's"
+        if not self.found and self.is_underdispersed:
+            return f"the counts are underdispersed, so its intervals are cautious: {variance}"
+        if self.found:
+            verdict = f"{'the' if self.ratio > 1 else 'some'} counts are overdispersed"
+        elif self.p_value < _LEVEL:
+            verdict = "too little overdispersion to matter"
+        else:
+            verdict = "no overdispersion found"
         shown = "p < 0.001" if self.p_value < 0.001 else f"p = {self.p_value:.2g}"
-        return f"{verdict}: variance {ratio} times Poisson's, {shown}"
+        return f"{verdict}: {variance}, {shown}"
 
 
 def overdispersion(fitted: Shards[tuple[Array, ...]], rows: float, used: float) -> Overdispersion:
@@ -50,7 +56,9 @@ def overdispersion(fitted: Shards[tuple[Array, ...]], rows: float, used: float) 
     scores, variances, pearson, events = fitted.sum(_sums, used / rows)
     p_value = min(1.0, 2 * float(ndtr(-max(scores / np.sqrt(2 * variances)))))
     ratio = float(pearson / (rows - used))
-    return Overdispersion(ratio, p_value, max(ratio - 1, float(scores[0] / events)))
+    is_under = ratio < 1 - _SLIGHT_EXCESS and chdtr(rows - used, pearson) < _LEVEL / 2
+    is_under = is_under and scores[0] < 0
+    return Overdispersion(ratio, p_value, max(ratio - 1, float(scores[0] / events)), bool(is_under))
 
 
 def _sums(fitted: tuple[Array, ...], absorbed: float) -> list[Any]:

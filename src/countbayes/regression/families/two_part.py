@@ -1,4 +1,4 @@
-"""Zero-inflated and hurdle forms of any family. The last predictor is the logit of a zero."""
+"""Zero-inflated and hurdle forms of any family. The last predictor gives the chance of a zero."""
 
 import numpy as np
 from scipy.special import expit
@@ -27,7 +27,8 @@ class _TwoPart(Family):
         truncated = self.floor > 0
         # A truncated count with a vanishing mean is 1, which 0/0 would lose.
         mean = np.maximum(base.mean, 1e-150) if truncated else base.mean
-        return base._replace(mean=mean, zero=expit(predictors[-1]), truncated=truncated)
+        zero = expit(self.logit("zeros", predictors[-1]))
+        return base._replace(mean=mean, zero=zero, truncated=truncated)
 
 
 class ZeroInflated(_TwoPart):
@@ -55,16 +56,44 @@ class Hurdle(_TwoPart):
     floor = 1
 
     def kernel(self, counts: Array, predictors: list[Array], order: int) -> Jet:
-        logit, is_zero = predictors[-1], counts == 0
+        is_zero = counts == 0
+        hurdle = self._hurdle(is_zero, predictors[-1], order)
         value, first, second = truncate_at_zero(
             self.base.kernel(counts, predictors[:-1], order),
             self.base.kernel(np.zeros_like(counts), predictors[:-1], order),
         )
-        value = np.where(is_zero, logit, value) - _softplus(logit)
+        value = np.where(is_zero, 0, value) + hurdle.value
         first = [np.where(is_zero, 0, entry) for entry in first]
         second = [[np.where(is_zero, 0, entry) for entry in row] for row in second]
-        if order > 0:
-            first.append(is_zero - expit(logit))
         if order > 1:
-            second.append([*(np.zeros(1) for _ in second), -expit(logit) * expit(-logit)])
+            second.append([*(np.zeros(1) for _ in second), hurdle.second[0][0]])
+        return Jet(value, first + hurdle.first, second)
+
+    def _hurdle(self, is_zero: Array, predictor: Array, order: int) -> Jet:
+        """The log probability of being zero or not."""
+        first = [is_zero - expit(predictor)] if order > 0 else []
+        second = [[-expit(predictor) * expit(-predictor)]] if order > 1 else []
+        return Jet(np.where(is_zero, predictor, 0) - _softplus(predictor), first, second)
+
+
+class ExposedHurdle(Hurdle):
+    """P(0) = exp(−exp(−predictor)), where the predictor has the offset −log(exposure).
+
+    With this complementary log-log link, first events come at a steady rate, and the Poisson is a
+    special case.
+    """
+
+    def logit(self, predictor: str, values: Array) -> Array:
+        if predictor != "zeros":
+            return values
+        rate = np.exp(-values)
+        return np.asarray(-rate - np.log(-np.expm1(-rate)))
+
+    def _hurdle(self, is_zero: Array, predictor: Array, order: int) -> Jet:
+        rate = np.exp(-predictor)
+        crossing = -np.expm1(-rate)
+        value = np.where(is_zero, -rate, np.log(crossing))
+        slope = rate / np.expm1(rate)
+        first = [np.where(is_zero, rate, -slope)] if order > 0 else []
+        second = [[np.where(is_zero, -rate, slope * (1 - rate / crossing))]] if order > 1 else []
         return Jet(value, first, second)

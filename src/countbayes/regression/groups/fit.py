@@ -15,6 +15,7 @@ from countbayes.numerics import Array
 from countbayes.numerics.threads import as_slice, map_rows, numerical, slices, threaded_map
 from countbayes.predictive import CountDistribution
 from countbayes.regression.data.rows import Rows
+from countbayes.regression.groups.errors import GroupedSandwich
 from countbayes.regression.groups.marginal import Conditional, Marginal
 from countbayes.regression.priors.densities import Density
 from countbayes.regression.results.fit import RegressionFit
@@ -97,6 +98,12 @@ class GroupedFit(RegressionFit):
             table = pd.DataFrame({"estimate": estimate, "sd": sd, "lower": lower, "upper": upper})
         return table.set_axis(groups[name])
 
+    @numerical
+    def _level_draws(self) -> dict[str, tuple[pd.Index, Array]]:
+        draws = self._effect_draws.reshape(*self.draws.shape[:2], -1)
+        groups = enumerate(self._model.reader.encoders["mean"].groups.items())
+        return {name: (levels, draws[..., self._owner == i]) for i, (name, levels) in groups}
+
     @cached_property
     def _marginal(self) -> Marginal:
         return Marginal.of(self._problem)
@@ -129,7 +136,7 @@ class GroupedFit(RegressionFit):
     def _effect_draws(self) -> Array:
         """From the chains, or Gaussian about a mode that follows each draw of the parameters."""
         if (chains := self._parameters.chains) and chains.latent is not None:
-            return chains.latent.reshape(len(self._main_draws), -1)
+            return chains.latent.reshape(len(self._main_draws), -1) - self._taken_up()
         marginal, centre = self._marginal, self._internal(self._parameters.point)
         mode, _, cross = marginal.expansion(centre)
         fixed, scales = np.split(
@@ -150,6 +157,28 @@ class GroupedFit(RegressionFit):
 
         threaded_map(follow, slices(len(draws), 262_144 // size))
         return draws
+
+    def _taken_up(self) -> Array | float:
+        """How far the effects fall as the errors stretch the coefficients: (draw, effect)."""
+        parameters, marginal = self._parameters, self._marginal
+        if parameters.stretch is None:
+            return 0.0
+        moves = self._internal(parameters.draws - parameters.own_draws)
+        mode, _, cross = marginal.expansion(self._internal(parameters.point))
+        absorbed = mode.factor.solve(np.ascontiguousarray(cross.T))
+        return np.asarray(moves.reshape(-1, len(self.names))[:, : marginal.width] @ absorbed)
+
+    @cached_property
+    def _own_points(self) -> Array:
+        if self._parameters.stretch is None:
+            return self._points
+        stretched = self._parameters.draws - self._parameters.own_draws
+        own = self._main_draws - stretched.reshape(self._main_draws.shape)
+        return np.hstack([own, self._effect_draws + self._taken_up()])
+
+    def _sandwich(self) -> GroupedSandwich:
+        plain = super()._sandwich()
+        return GroupedSandwich(**vars(plain), marginal=self._marginal)
 
     @cached_property
     def _points(self) -> Array:
@@ -178,7 +207,7 @@ class GroupedFit(RegressionFit):
         return np.hstack([fixed, log_sds, sds * rng.standard_normal(sds.shape)])
 
     def _robust_root(self) -> Array:
-        raise InputError("Robust errors assume independent rows, so they exclude group effects.")
+        raise InputError("robust=True assumes independent rows. Fit with errors='robust' instead.")
 
     @cached_property
     @numerical

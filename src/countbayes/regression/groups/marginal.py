@@ -107,7 +107,8 @@ class Marginal:
         if likelihood.family.name == "poisson":
             scores, bends, slopes = [at.score], [at.weights], [at.weights]
         else:
-            scores = [s * likelihood.row_weights for s in likelihood.row_scores(at.predictors)]
+            jet = likelihood.row_jet(at.predictors, 1, range(len(at.predictors)))
+            scores = [score * likelihood.row_weights for score in jet.first]
             bends = list(self._rows(at.predictors)[2:])
             ahead, behind = (self._rows(at.predictors, (0, h))[2:] for h in (_STEP, -_STEP))
             slopes = list((ahead - behind) / (2 * _STEP))

@@ -10,6 +10,9 @@ from countbayes.regression.model.identification import Separation
 from countbayes.regression.model.likelihood import Likelihood
 from countbayes.regression.model.problem import Problem
 
+# A doubly exponential link overflows long before its predictor is large.
+_FARTHEST = 1000
+
 
 @dataclass(frozen=True)
 class LimitedRows:
@@ -62,20 +65,27 @@ class LimitedRows:
         pairs = list(zip(self.problem.likelihood.designs, self._active(), strict=True))
         return [design.gram(rows * 1.0) for design, rows in pairs[first:]]
 
+    def pinned(self) -> Likelihood:
+        """Of all the rows, in all the coefficients."""
+        return self.problem.likelihood.pinned(self.limits)
+
     def likelihood(self, kept: Array) -> Likelihood:
         """Of the unsettled rows, in the `kept` coefficients."""
         whole = self.problem.likelihood
         if kept.all() and not any(limit.any() for limit in self.limits):
             return whole
         designs = [d.select(kept[part]) for d, part in zip(whole.designs, whole.parts, strict=True)]
-        reduced, rows = replace(whole.pinned(self.limits), designs=designs), ~self._settled()
+        reduced, rows = replace(self.pinned(), designs=designs), ~self._settled()
         return reduced if rows.all() else reduced.take(rows)
 
     def _running(self, point: Array, step: Array) -> list[tuple[Array, Array]]:
         """For each predictor, its values and the rows that are far out and still moving."""
         whole, found = self.problem.likelihood, []
-        for design, part, active in zip(whole.designs, whole.parts, self._active(), strict=True):
-            values, moving = design.times(point[part]), np.abs(design.times(step[part])) > 0.02
+        family, predictors = whole.family, whole.predictors(point)
+        for i, active in enumerate(self._active()):
+            design, part = whole.designs[i], whole.parts[i]
+            values = family.logit(family.predictors[i], predictors[i]).clip(-_FARTHEST, _FARTHEST)
+            moving = np.abs(design.times(step[part])) > 0.02
             # The mean's own separation is settled already.
             far = active & (np.abs(values) > 10) & (part.start > 0)
             found.append((values, far & (moving | (np.abs(values) > 25))))
@@ -100,15 +110,3 @@ class LimitedRows:
             moves = whole.designs[i].times(direction[whole.parts[i]])
             limits[i][rows] = np.sign(moves.round(6)[rows])
         return replace(self, limits=limits)
-
-    def score_products(self, point: Array) -> list[Array]:
-        """The sum over rows of the outer product of each row's gradient."""
-        likelihood = self.problem.likelihood.pinned(self.limits)
-        scores = likelihood.row_scores(likelihood.predictors(point))
-
-        def product(i: int, j: int) -> Array:
-            weights = likelihood.row_weights * scores[i] * scores[j]
-            return likelihood.designs[i].gram(weights, likelihood.designs[j])
-
-        indices = range(len(scores))
-        return [np.block([[product(i, j) for j in indices] for i in indices])]

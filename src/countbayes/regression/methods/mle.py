@@ -5,6 +5,8 @@ when the counts are not overdispersed: there Newton's step stays large while its
 Either way the runaway rows are fixed at their limit, and what remains is fitted.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +16,21 @@ from countbayes.inference.gaussian import Gaussian
 from countbayes.inference.newton import Maximum, maximise
 from countbayes.numerics import Array
 from countbayes.numerics.shards import Shards
+from countbayes.regression.data.collinearity import independent_columns, null_space
+from countbayes.regression.families.two_part import ZeroInflated
 from countbayes.regression.methods.limited_rows import LimitedRows
-from countbayes.regression.model.identification import independent_columns, null_space, separate
-from countbayes.regression.model.likelihood import SummedLikelihood
+from countbayes.regression.methods.starts import inflation_starts
+from countbayes.regression.model.identification import separate
+from countbayes.regression.model.likelihood import Likelihood, SummedLikelihood
 from countbayes.regression.model.problem import Problem
+
+# Log-likelihoods this close belong to one maximum.
+_SAME_HEIGHT = 1e-6
+_MOST_LIMITS = 6
+# Chance maxima gain a few log units for each column, so inflation that gains more has no rival.
+_CLEAR_GAIN, _A_COLUMN = 30, 3
+# A climb has up to this many stages, each of so many steps, and ends at so small a gain.
+_MOST_STAGES, _STAGE, _SETTLED = 10, 30, 1e-7
 
 
 class Estimate(NamedTuple):
@@ -29,63 +42,121 @@ class Estimate(NamedTuple):
     collinear: Array
     undetermined: Array
     """Columns that span the directions which the remaining rows leave free."""
+    aliased: Array
+    """The same for the directions that make the `collinear` columns from the others."""
     rows: Shards[LimitedRows]
     separated: int
     log_series: bool
 
 
+class _Summit(NamedTuple):
+    """Where one climb ended, in the `kept` coefficients."""
+
+    found: Maximum
+    kept: Array
+    directions: list[Array]
+    undetermined: Array
+    rows: Shards[LimitedRows]
+    log_series: bool
+
+    @property
+    def point(self) -> Array:
+        return _embedded(self.found.point[:, None], self.kept)[:, 0]
+
+
 def estimate(problem: Problem, start: Array) -> Estimate:
-    rows = problem.parts.derive(LimitedRows.unlimited)
-    widths = [predictor.width for predictor in problem.predictors.values()]
+    """The highest of the likelihood's maxima, which may lie at infinity."""
+    rows, count = problem.parts.derive(LimitedRows.unlimited), len(problem.predictors)
     # If the rows that pin the mean have full rank, nothing is collinear or separated.
     pinned = problem.gram(above=problem.family.floor)
-    regular = bool(independent_columns(pinned).all())
-    grams = [pinned] * regular
-    grams += rows.sum(LimitedRows.active_grams, len(grams)) if len(grams) < len(widths) else []
+    is_regular = bool(independent_columns(pinned).all())
+    grams = [pinned] if is_regular else []
+    grams += rows.sum(LimitedRows.active_grams, len(grams)) if len(grams) < count else []
     usable = [independent_columns(gram) for gram in grams]
-    collinear, kept = ~np.concatenate(usable), np.concatenate(usable)
-    directions: list[Array] = []
-    undetermined, separated, log_series = np.zeros((len(start), 0)), 0, False
-    free = None if regular else _free(pinned, usable[0])
-    if free is not None and (separation := separate(problem, free)):
+    collinear = ~np.concatenate(usable)
+    aliased = (
+        linalg.block_diag(*map(null_space, grams)) if collinear.any() else np.zeros((len(start), 0))
+    )
+    directions, separated = [], 0
+    if not is_regular and (separation := separate(problem, _free(pinned, usable[0]))):
         rows = rows.derive(LimitedRows.separated_by, separation)
         separated = int(rows.sum(lambda part: [(part.limits[0] < 0).sum()])[0])
-        directions.append(np.pad(separation.direction, (0, len(start) - widths[0])))
-    for _ in range(6):
-        if directions:
-            kept, undetermined = _determined(rows.sum(LimitedRows.active_grams), usable)
-        likelihood = SummedLikelihood(rows.derive(LimitedRows.likelihood, kept))
-        found = _climb(likelihood, start[kept], problem.max_step()[kept])
-        point, step = _embedded(np.column_stack([found.point, found.step]), kept).T
-        if len(widths) == 1:
-            break  # only theta and the zeros can run off
-        falling, running = np.transpose(rows.sum(LimitedRows.count_running, point, step))
-        # A truncated count can take its mean and theta to 0 together, which has no such limit.
-        log_series = bool(problem.family.floor and len(widths) > 2 and falling[1])
-        if log_series or not found.converged:
-            break
-        direction = np.concatenate(
-            [
-                _runaway(*rows.sum(LimitedRows.runaway_sums, i, point, step))
-                if running[i]
-                else np.zeros(width)
-                for i, width in enumerate(widths)
-            ]
-        )
-        if not direction.any():
-            break
-        directions.append(direction)
-        rows = rows.derive(LimitedRows.run_off, point, step, direction)
+        directions.append(np.pad(separation.direction, (0, len(start) - len(pinned))))
+    start = _without(start, aliased, collinear)
+    best = _highest(problem, partial(_ascend, problem, rows, usable, directions), start)
+    found = best.found
     try:
         root = Gaussian.from_curvature(found.point, found.curvature).root
     except np.linalg.LinAlgError:
         root = np.full(found.curvature.shape, np.nan)
-    point = found.point if log_series else found.polished
-    gaussian = Gaussian(_embedded(point[:, None], kept)[:, 0], _embedded(root, kept))
-    converged = bool(found.converged and np.isfinite(root).all() and not log_series)
+    point = found.point if best.log_series else found.polished
     return Estimate(
-        gaussian, converged, directions, collinear, undetermined, rows, separated, log_series
+        Gaussian(_embedded(point[:, None], best.kept)[:, 0], _embedded(root, best.kept)),
+        bool(found.converged and np.isfinite(root).all() and not best.log_series),
+        best.directions,
+        collinear,
+        best.undetermined,
+        aliased,
+        best.rows,
+        separated,
+        best.log_series,
     )
+
+
+def _highest(problem: Problem, ascend: Callable[[Array], _Summit], start: Array) -> _Summit:
+    """Inflated zeros can be explained in several ways, each a local maximum."""
+    best = ascend(start)
+    if not isinstance(problem.family, ZeroInflated) or problem.predictors["zeros"].width == 1:
+        return best
+    width = problem.predictors["zeros"].width
+    base = problem.with_family(problem.family.base.name)
+    plain = _climb(base.summed, start[:-width], base.max_step())
+    if best.found.converged and best.found.value - plain.value > _CLEAR_GAIN + _A_COLUMN * width:
+        return best
+    for other in map(ascend, inflation_starts(problem, plain.point)):
+        gain = other.found.value - best.found.value
+        is_settled = other.found.converged and not best.found.converged
+        if gain > _SAME_HEIGHT or (is_settled and gain > -_SAME_HEIGHT):
+            best = other
+    return best
+
+
+def _ascend(
+    problem: Problem,
+    rows: Shards[LimitedRows],
+    usable: list[Array],
+    directions: list[Array],
+    start: Array,
+) -> _Summit:
+    """Climb, fix the rows that run off at their limits, and climb again."""
+    kept = is_usable = np.concatenate(usable)
+    undetermined = np.zeros((len(start), 0))
+    for _ in range(_MOST_LIMITS):
+        if directions:
+            kept, undetermined = _determined(rows.sum(LimitedRows.active_grams), usable)
+        likelihood = SummedLikelihood(rows.derive(LimitedRows.likelihood, kept))
+        found = _climb(
+            likelihood,
+            _without(start, undetermined, is_usable & ~kept)[kept],
+            problem.max_step()[kept],
+        )
+        summit = _Summit(found, kept, directions, undetermined, rows, False)
+        if len(usable) == 1:
+            break  # only theta and the zeros can run off
+        point, step = _embedded(np.column_stack([found.point, found.step]), kept).T
+        falling, running = np.transpose(rows.sum(LimitedRows.count_running, point, step))
+        # A truncated count can take its mean and theta to 0 together, which has no such limit.
+        if problem.family.floor and len(usable) > 2 and falling[1]:
+            return summit._replace(log_series=True)
+        direction = np.zeros(len(start))
+        for i, part in enumerate(problem.slices.values()):
+            if running[i] and found.converged:
+                direction[part] = _runaway(*rows.sum(LimitedRows.runaway_sums, i, point, step))
+        if not direction.any():
+            break
+        directions = [*directions, direction]
+        rows = rows.derive(LimitedRows.run_off, point, step, direction)
+    return summit
 
 
 def _runaway(still: Array, running: Array, pull: Array) -> Array:
@@ -97,10 +168,23 @@ def _runaway(still: Array, running: Array, pull: Array) -> Array:
     return np.asarray(free @ np.linalg.lstsq(free.T @ running @ free, free.T @ pull)[0])
 
 
-def _climb(likelihood: SummedLikelihood, start: Array, max_step: Array) -> Maximum:
+def _climb(likelihood: Likelihood | SummedLikelihood, start: Array, max_step: Array) -> Maximum:
     if not len(start):
         return Maximum(start, np.zeros(()), np.zeros((0, 0)), start, np.ones((), bool))
-    return maximise(likelihood.derivatives, start, max_step=max_step, tolerance=1e-11)
+    longest = max_step
+    for _ in range(_MOST_STAGES):
+        found = maximise(likelihood.derivatives, start, max_step=longest, max_evaluations=_STAGE)
+        if found.converged and found.step @ found.curvature @ found.step < _SETTLED:
+            break
+        # A steep boundary between the zeros needs huge coefficients, so steps grow with them.
+        start = found.point
+        longest = np.maximum(max_step, np.abs(start[np.isfinite(max_step)]).max(initial=0) / 4)
+    return found
+
+
+def _without(point: Array, free: Array, dropped: Array) -> Array:
+    """The point with the same fit whose `dropped` coefficients are 0; each has a `free` column."""
+    return np.asarray(point - free @ point[dropped])
 
 
 def _embedded(matrix: Array, mask: Array) -> Array:

@@ -5,15 +5,16 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr, ndtri, stdtr
 
 from countbayes.errors import InputError, check_limit, listed, tail_probabilities
 from countbayes.inference.chains import MAX_STORED_VALUES, Chains, Plan, summarise
 from countbayes.inference.gaussian import Gaussian
 from countbayes.numerics import Array
 from countbayes.numerics.threads import numerical
+from countbayes.regression.data.collinearity import NEGLIGIBLE
 from countbayes.regression.methods.mle import Estimate, estimate
-from countbayes.regression.model.identification import NEGLIGIBLE
+from countbayes.regression.methods.stretch import DRAWS_LEVEL, Stretch
 from countbayes.regression.model.problem import Problem
 from countbayes.results import Immutable
 
@@ -39,6 +40,12 @@ class Parameters(Immutable):
     """Estimates that are infinite, or NaN because the data do not determine them."""
     notes: tuple[str, ...] = ()
     dropped: int = 0
+    undetermined: Array | None = None
+    """Columns that span the directions along which the MLE could be anywhere."""
+    stretch: Stretch | None = None
+    """For errors other than the model's own. `gaussian` and `chains` are from before it."""
+    saved_draws: Array | None = None
+    """Gaussian draws from a file, since NumPy's random streams may change between releases."""
 
     @property
     def rank(self) -> int:
@@ -110,21 +117,56 @@ class Parameters(Immutable):
             extremes=extremes,
             notes=tuple(notes),
             dropped=len(dropped),
+            undetermined=to_user(np.hstack([found.undetermined, found.aliased])),
         )
 
     @cached_property
-    def draws(self) -> Array:
-        """Shaped (chain, draw, parameter); only the finite part of an MLE."""
+    def own_draws(self) -> Array:
+        """The model's own, shaped (chain, draw, parameter); only the finite part of an MLE."""
         if self.chains is not None:
             return self.chains.draws
+        if self.saved_draws is not None:
+            return self.saved_draws
         return self.gaussian.balanced_draws(self.draw_count, np.random.default_rng(self.seed))[None]
+
+    @cached_property
+    def draws(self) -> Array:
+        """Those that users see, which follow the errors."""
+        return self._stretched_draws(DRAWS_LEVEL)
+
+    def draws_at(self, level: float) -> Array:
+        """Draws whose intervals of this `level` are the t intervals, if the errors have those."""
+        same = self.t_factor(level) == self.t_factor(DRAWS_LEVEL)
+        return self.draws if same else self._stretched_draws(level)
+
+    def _stretched_draws(self, level: float) -> Array:
+        if self.stretch is None:
+            return self.own_draws
+        deviations = self.stretch.apply(self.own_draws - self.point)
+        return np.asarray(self.point + deviations * self._t_factors(level))
+
+    def t_factor(self, level: float) -> float:
+        """How much wider an interval is than the normal one with the same SD."""
+        tail_probabilities(level)
+        return 1.0 if self.stretch is None else self.stretch.t_factor(level)
+
+    def _t_factors(self, level: float) -> Array:
+        return np.where(self.is_logged, 1, self.t_factor(level))
+
+    @cached_property
+    def root(self) -> Array:
+        """Of the Gaussian's covariance, under the errors."""
+        root = self.gaussian.root
+        return root if self.stretch is None else self.stretch.apply(root.T).T
 
     @cached_property
     @numerical
     def medians(self) -> list[int]:
         """Where `point` is a median: near the Poisson, theta's tail is too long to have a mean."""
         logged = np.flatnonzero(self.is_logged) if self.chains else ()
-        thetas = {int(j): np.exp(self.draws[..., j]) for j in logged if self.names[j] == "theta"}
+        thetas = {
+            int(j): np.exp(self.own_draws[..., j]) for j in logged if self.names[j] == "theta"
+        }
         return [j for j, values in thetas.items() if not values.std() < values.mean()]
 
     @cached_property
@@ -132,9 +174,9 @@ class Parameters(Immutable):
         """The finite part of the estimate that the summary shows."""
         if self.chains is None:
             return self.gaussian.mean
-        point = self.draws.mean((0, 1))
+        point = self.own_draws.mean((0, 1))
         for j in np.flatnonzero(self.is_logged):
-            values = np.exp(self.draws[..., j])
+            values = np.exp(self.own_draws[..., j])
             point[j] = np.log(np.median(values) if j in self.medians else values.mean())
         return np.asarray(point)
 
@@ -151,7 +193,8 @@ class Parameters(Immutable):
 
     def covariance(self, root: Array | None = None) -> Array:
         if self.chains is not None:
-            return np.atleast_2d(np.cov(self.shown(self.draws).reshape(-1, len(self.names)).T))
+            draws = self.shown(self.draws) / self._t_factors(DRAWS_LEVEL)[self.order]
+            return np.atleast_2d(np.cov(draws.reshape(-1, len(self.names)).T))
         root = self._shown_root(root)
         return np.asarray(root @ root.T)
 
@@ -159,7 +202,7 @@ class Parameters(Immutable):
         """By the delta method; NaN where there is no finite estimate."""
         slopes = np.where(self.is_logged, np.exp(self.point), 1)
         slopes[list(self.extremes)] = np.nan
-        root = self.gaussian.root if root is None else root
+        root = self.root if root is None else root
         return np.asarray((np.pad(root, ((0, 0), (0, 1))) * slopes[:, None])[self.order])
 
     def table(self, level: float, root: Array | None = None, tests: bool = False) -> pd.DataFrame:
@@ -167,14 +210,16 @@ class Parameters(Immutable):
         estimate = self.shown(self.point)
         if self.chains is not None:
             found = self.chains.diagnostics
-            table = summarise(self.shown(self.draws), level).set_axis(self.index)
+            table = summarise(self.shown(self.draws_at(level)), level).set_axis(self.index)
+            sd = table["sd"] / self._t_factors(level)[self.order]
             return table.assign(
                 estimate=estimate,
-                sd=table["sd"].mask([self._has_infinite_sd(j) for j in self.order], np.inf),
+                sd=sd.mask([self._has_infinite_sd(j) for j in self.order], np.inf),
                 ess=found.ess[self.order],
                 r_hat=found.r_hat[self.order],
             )
-        linear_sd = np.linalg.norm(self.gaussian.root if root is None else root, axis=1)
+        linear_sd = np.linalg.norm(self.root if root is None else root, axis=1)
+        linear_sd *= self._t_factors(level)
         sd = np.linalg.norm(self._shown_root(root), axis=1)
         lower, upper = (
             self.shown(self.point + ndtri(q) * linear_sd) + 0 * sd
@@ -183,7 +228,9 @@ class Parameters(Immutable):
         columns = {"estimate": estimate, "sd": sd, "lower": lower, "upper": upper}
         if tests:
             z = np.where(self.is_logged[self.order], np.nan, estimate / sd)
-            columns |= {"z": z, "p_value": 2 * ndtr(-np.abs(z))}
+            df = np.inf if self.stretch is None else self.stretch.df
+            tails = ndtr(-np.abs(z)) if df == np.inf else stdtr(df, -np.abs(z))
+            columns |= {"z": z, "p_value": 2 * tails}
         return pd.DataFrame(columns, index=self.index)
 
     def _has_infinite_sd(self, j: int) -> bool:

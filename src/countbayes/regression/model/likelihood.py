@@ -1,5 +1,6 @@
 """The log-likelihood and its derivatives, as sums over row blocks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
@@ -51,14 +52,18 @@ class Likelihood:
     def row_weights(self) -> Array:
         return np.ones(len(self.counts)) if self.weights is None else self.weights
 
-    def take(self, rows: Any) -> "Likelihood":
+    def take(self, rows: Any, designs: list[Design] | None = None) -> "Likelihood":
         return replace(
             self,
             counts=self.counts[rows],
             weights=None if self.weights is None else self.weights[rows],
-            designs=[design.take(rows) for design in self.designs],
+            designs=designs or [design.take(rows) for design in self.designs],
             offsets=[None if offset is None else offset[rows] for offset in self.offsets],
         )
+
+    def block(self, rows: slice) -> "Likelihood":
+        """One of the designs' `blocks`, which they may have kept from an earlier pass."""
+        return self.take(rows, [design.block(rows) for design in self.designs])
 
     def predictors(self, point: Array) -> list[Array]:
         return [
@@ -103,12 +108,7 @@ class Likelihood:
             predictors.append(values)
         jet = self.family.kernel(block.counts, predictors, order)
         if "dispersion" in self.family.predictors and self.shared_theta is None:
-            extra = negative_binomial_coefficient(block.counts, predictors[1], order)
-            jet.value[...] += extra.value
-            if order > 0:
-                jet.first[1] += extra.first[0]
-            if order > 1:
-                jet.second[1][1] += extra.second[0][0]
+            _add_theta_term(jet, block.counts, predictors[1], order)
         return jet
 
     def _sums(self, points: Array, order: int, size: int) -> tuple[Array, Array, Array]:
@@ -193,12 +193,21 @@ class Likelihood:
             self.row_weights @ negative_binomial_coefficient(self.counts, predictors[1], 0).value
         )
 
-    def row_scores(self, predictors: list[Array]) -> list[Array]:
-        """Each row's derivative in each predictor."""
-        scores = self.family.kernel(self.counts, predictors, 1).first
-        if "dispersion" in self.family.predictors:
-            scores[1] += negative_binomial_coefficient(self.counts, predictors[1], 1).first[0]
-        return scores
+    def row_jet(self, predictors: list[Array], order: int, used: Sequence[int]) -> Jet:
+        """Each row's derivatives, of which those in the predictors `used` are whole."""
+        jet = self.family.kernel(self.counts, predictors, order)
+        if any(self.family.predictors[i] == "dispersion" for i in used):
+            _add_theta_term(jet, self.counts, predictors[1], order)
+        return jet
+
+
+def _add_theta_term(jet: Jet, counts: Array, log_theta: Array, order: int) -> None:
+    extra = negative_binomial_coefficient(counts, log_theta, order)
+    jet.value[...] += extra.value
+    if order > 0:
+        jet.first[1] += extra.first[0]
+    if order > 1:
+        jet.second[1][1] += extra.second[0][0]
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from countbayes.errors import InputError, listed
 from countbayes.inference.gaussian import Gaussian
 from countbayes.inference.newton import Derivatives, maximise
 from countbayes.numerics import Array
+from countbayes.regression.data.collinearity import null_space
 from countbayes.regression.data.design import full
-from countbayes.regression.model.identification import null_space, separate
+from countbayes.regression.model.identification import separate
 from countbayes.regression.model.kernels import Kernel, fastest_kernel
 from countbayes.regression.model.likelihood import Likelihood
 from countbayes.regression.model.problem import Problem

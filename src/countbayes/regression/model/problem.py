@@ -1,7 +1,7 @@
 """A family joined to standardised rows: everything that a method of inference needs."""
 
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -11,10 +11,12 @@ from scipy import linalg, sparse
 from countbayes.errors import InputError
 from countbayes.numerics import Array
 from countbayes.numerics.shards import Shards
+from countbayes.regression.data.conditioning import conditioned
 from countbayes.regression.data.observations import Observations, Observed
 from countbayes.regression.data.rows import Reader
 from countbayes.regression.data.scaling import Moments, Predictor, Scaling, standardise
-from countbayes.regression.families import FAMILIES, Family
+from countbayes.regression.data.structure import Structure
+from countbayes.regression.families import FAMILIES, Family, family_named
 from countbayes.regression.model.likelihood import Likelihood, SummedLikelihood
 
 
@@ -23,6 +25,7 @@ class Totals(NamedTuple):
     weight: float
     events: float
     fractional_counts: int
+    fractional_weights: int
     size: int
     """In bytes."""
     log_exposure: float
@@ -34,14 +37,18 @@ class Totals(NamedTuple):
         terms = (np.broadcast_to(1.0, len(counts)), counts, np.exp(offset - peak))
         weights = observed.weights
         weight, events, exposure = (t.sum() if weights is None else weights @ t for t in terms)
-        fractional = int(np.count_nonzero(counts != np.floor(counts)))
+        fractional = _fractions(counts), 0 if weights is None else _fractions(weights)
         size = sys.getsizeof(observed)
-        return cls(len(counts), weight, events, fractional, size, peak + np.log(exposure))
+        return cls(len(counts), weight, events, *fractional, size, peak + np.log(exposure))
 
     @classmethod
     def merge(cls, parts: "list[Totals]") -> "Totals":
         *sums, logs = zip(*parts, strict=True)
         return cls._make([*map(sum, sums), np.logaddexp.reduce(logs)])
+
+
+def _fractions(values: Array) -> int:
+    return int(np.count_nonzero(values != np.floor(values)))
 
 
 @dataclass(frozen=True)
@@ -51,25 +58,26 @@ class Problem:
     available: dict[str, Predictor]
     totals: Totals
     shards: Shards[Observed]
+    _grams: dict[tuple[str, float], Array] = field(default_factory=dict)
 
     @classmethod
     def of(cls, observations: Observations) -> "Problem":
         """The Poisson problem. Its designs are standardised in place."""
         reader, shards = observations
         kinds = list(reader.encoders) or ["mean"]
-        totals, names, moments = shards.reduce(_survey, _merge_surveys, kinds)
+        totals, names, moments, structures = shards.reduce(_survey, _merge_surveys, kinds)
         if not names["mean"]:
             raise InputError("The formula has no terms. Use at least an intercept: 'count ~ 1'.")
         if not totals.rows:
             raise InputError("There are no rows to fit: every exposure or weight is 0.")
-        one, scalings = np.ones(1), {}
-        available = {
-            kind: Predictor(names[kind], one[None], one[None], one, one, one) for kind in names
-        }
+        available, scalings = dict.fromkeys(names, Predictor.intercept()), {}
         for kind in kinds:
-            is_one = partial(_is_one, shards, kind)
-            available[kind], scalings[kind] = standardise(names[kind], moments[kind], is_one)
-        shards = shards.derive(_rescaled, scalings).kept(totals.size)
+            known = names[kind], moments[kind], structures.get(kind, Structure())
+            available[kind], scalings[kind] = standardise(*known, partial(_is_one, shards, kind))
+        shards = scaled = shards.derive(_rescaled, scalings).kept(totals.size)
+        for kind in kinds:
+            available[kind], shards = conditioned(kind, available[kind], shards, totals.rows)
+        shards = shards if shards is scaled else shards.kept(totals.size)
         return cls(FAMILIES["poisson"], reader, available, totals, shards)
 
     @property
@@ -107,9 +115,17 @@ class Problem:
             return self.likelihood
         return SummedLikelihood(self.parts.derive(lambda part: part.likelihood))
 
-    def gram(self, above: float = -1, *, weighted: bool = False) -> Array:
-        """X' X of the mean's design, over the rows whose count is `above` this."""
-        return np.asarray(self.parts.sum(_gram, above, weighted)[0])
+    def gram(self, kind: str = "mean", above: float = -1) -> Array:
+        """X' W X of a predictor's design, over the rows whose count is `above` this."""
+        if (kind, above) not in self._grams:
+            self._grams[kind, above] = self.shards.sum(Observed.gram, kind, above)[0]
+        return self._grams[kind, above]
+
+    @cached_property
+    def slices(self) -> dict[str, slice]:
+        """Where each predictor's coefficients lie among all."""
+        ends = np.cumsum([predictor.width for predictor in self.predictors.values()]).tolist()
+        return dict(zip(self.predictors, map(slice, [0, *ends], ends), strict=False))
 
     @cached_property
     def names(self) -> list[str]:
@@ -120,6 +136,10 @@ class Problem:
                 names.append("theta")
             else:
                 names += [name if kind == "mean" else f"{kind}:{name}" for name in predictor.names]
+        # A column named like one of the model's own parameters is told from it by back quotes.
+        for own, at in (("Intercept", -1), ("theta", 0)):
+            if len(places := [j for j, name in enumerate(names) if name == own]) > 1:
+                names[places[at]] = f"`{own}`"
         return names
 
     @cached_property
@@ -130,21 +150,27 @@ class Problem:
     def from_user(self) -> Any:
         return _diagonal([predictor.from_user for predictor in self.predictors.values()])
 
-    @property
-    def log_rate(self) -> float:
-        """The log of the overall rate; half an event keeps it finite."""
-        return float(np.log(self.totals.events + 0.5) - self.totals.log_exposure)
+    def typical_level(self, kind: str) -> float:
+        """Where a predictor lies, less its offset, if nothing is known but the overall rate."""
+        totals = self.totals
+        if kind == "mean":  # half an event keeps it finite
+            return float(np.log(totals.events + 0.5) - totals.log_exposure)
+        if kind == "zeros" and self.reader.exposed_hurdle:
+            return float(totals.log_exposure - np.log(totals.weight))
+        return 0.0
 
     def with_family(self, name: str) -> "Problem":
-        return self if self.family.name == name else replace(self, family=FAMILIES[name])
+        family = family_named(name, self.reader.exposed_hurdle)
+        return self if self.family.name == name else replace(self, family=family)
 
     def released(self) -> "Problem":
         """For a finished fit, which must neither hold a cluster's memory nor need the cluster."""
         return self if self.shards.is_local else replace(self, shards=self.shards.released())
 
     def start(self) -> Array:
-        level = {"mean": self.log_rate, "dispersion": 0.0, "zeros": -1.0}
-        return np.concatenate([level[kind] * p.constant for kind, p in self.predictors.items()])
+        """Newton's method starts with fewer zeros than the prior's half."""
+        levels = {kind: self.typical_level(kind) - (kind == "zeros") for kind in self.predictors}
+        return np.concatenate([levels[kind] * p.constant for kind, p in self.predictors.items()])
 
     def max_step(self) -> Array:
         """Theta and the zeros have plateaus, on which a long Newton step would be stranded."""
@@ -152,19 +178,20 @@ class Problem:
         return np.repeat(limits, [predictor.width for predictor in self.predictors.values()])
 
 
-_Survey = tuple[Totals, dict[str, list[str]], dict[str, Any]]
+_Survey = tuple[Totals, dict[str, list[str]], dict[str, Any], dict[str, Structure]]
 
 
 def _survey(observed: Observed, kinds: list[str]) -> _Survey:
     rows = observed.rows
     moments = {kind: Moments.of(rows.designs[kind], observed.weights) for kind in kinds}
-    return Totals.of(observed), rows.names, moments
+    return Totals.of(observed), rows.names, moments, observed.structures
 
 
 def _merge_surveys(surveys: list[_Survey]) -> _Survey:
-    totals, names, moments = zip(*surveys, strict=True)
+    totals, names, moments, structures = zip(*surveys, strict=True)
     merged = {kind: Moments.merge([part[kind] for part in moments]) for kind in moments[0]}
-    return Totals.merge(list(totals)), names[0], merged
+    joined = {kind: Structure.merge([part[kind] for part in structures]) for kind in structures[0]}
+    return Totals.merge(list(totals)), names[0], merged, joined
 
 
 def _is_one(shards: Shards[Observed], kind: str, coefficients: Array) -> bool:
@@ -180,11 +207,6 @@ def _rescaled(observed: Observed, scalings: dict[str, Scaling]) -> Observed:
 
 def _part(observed: Observed, *shared: Any) -> Problem:
     return Problem(*shared, shards=Shards(observed))  # type: ignore[misc]
-
-
-def _gram(part: Problem, above: float, weighted: bool) -> list[Array]:
-    rows = (part.observed.counts > above) * (part.likelihood.row_weights if weighted else 1.0)
-    return [part.observed.rows.designs["mean"].gram(rows)]
 
 
 def _diagonal(blocks: list[Any]) -> Any:

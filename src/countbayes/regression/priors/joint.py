@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import linalg
 
 from countbayes.errors import InputError, listed, suggest
@@ -14,15 +15,16 @@ from countbayes.inference.newton import Derivatives
 from countbayes.numerics import Array
 from countbayes.numerics.special import LOG_TWO_PI
 from countbayes.numerics.threads import as_slice
+from countbayes.regression.data.collinearity import independent_columns, null_space
 from countbayes.regression.data.design import compact, full
-from countbayes.regression.data.scaling import Predictor
-from countbayes.regression.model.identification import independent_columns
 from countbayes.regression.model.problem import Problem
-from countbayes.regression.priors import Flat, Normal, Prior, StudentT, Zellner
+from countbayes.regression.priors import Flat, Normal, Prior, StudentT, Zellner, default
 from countbayes.regression.priors.densities import Bell, Density, LogOfPositive, TowardPoisson
 
 DEFAULT_SD = 2.5
 _DISPERSION_SD = 1.0
+# Fewer zeros than this may all be inflated ones, whatever their mean is.
+_FEW_ZEROS = 10
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,20 @@ class JointPrior:
 
     def derivatives(self, point: Array) -> Derivatives:
         values, slopes, bends = self._jets(point[None])
-        curvature = (self.matrix.T * -bends[0]) @ self.matrix
-        return values[0], slopes[0] @ self.matrix, full(curvature)
+        normal, others = self._normal_part
+        rows = self.matrix[others]
+        return (
+            values[0],
+            slopes[0] @ self.matrix,
+            normal + full((rows.T * -bends[0, others]) @ rows),
+        )
+
+    @cached_property
+    def _normal_part(self) -> tuple[Array, Array]:
+        """The curvature of the normal entries, which never changes; and the other entries."""
+        is_normal = np.array([density == Bell() for density in self.densities])
+        rows = self.matrix[np.flatnonzero(is_normal)]
+        return full(rows.T @ rows), np.flatnonzero(~is_normal)
 
     def recoded(self, matrix: Any) -> "JointPrior":
         """The same prior on b, where γ = matrix · b."""
@@ -92,11 +106,6 @@ class JointPrior:
 
 def resolve(prior: Prior | Mapping[str, Prior] | None, problem: Problem) -> JointPrior:
     """The default prior, with the rows that the user's prior covers replaced."""
-    defaults = [_default(kind, part, problem.log_rate) for kind, part in problem.predictors.items()]
-    matrix = linalg.block_diag(*(part.matrix for part in defaults))
-    centre = np.concatenate([part.centre for part in defaults])
-    densities = [density for part in defaults for density in part.densities]
-    descriptions = [text for part in defaults for text in part.descriptions]
     mean_width = problem.predictors["mean"].width
     if isinstance(prior, Mapping):
         for name in (name for name in prior if name not in problem.names):
@@ -106,6 +115,13 @@ def resolve(prior: Prior | Mapping[str, Prior] | None, problem: Problem) -> Join
         chosen = [([problem.names.index(name)], given) for name, given in prior.items()]
     else:
         chosen = [] if prior is None else [(list(range(mean_width)), prior)]
+    is_stated = np.zeros(len(problem.names), dtype=bool)
+    is_stated[[row for rows, _ in chosen for row in rows]] = True
+    defaults = [_default(kind, problem, is_stated[at]) for kind, at in problem.slices.items()]
+    matrix = linalg.block_diag(*(part.matrix for part in defaults))
+    centre = np.concatenate([part.centre for part in defaults])
+    densities = [density for part in defaults for density in part.densities]
+    descriptions = [text for part in defaults for text in part.descriptions]
     for rows, given in chosen:
         names = [problem.names[row] for row in rows]
         if isinstance(given, Zellner) and not isinstance(prior, Mapping):
@@ -122,27 +138,55 @@ def resolve(prior: Prior | Mapping[str, Prior] | None, problem: Problem) -> Join
     return JointPrior(compact(matrix), centre, densities, descriptions)
 
 
-def _default(kind: str, predictor: Predictor, log_rate: float) -> JointPrior:
-    """Normal slopes per large change of their column; the intercept at the columns' means."""
+def _default(kind: str, problem: Problem, is_stated: Array) -> JointPrior:
+    """One predictor's default, given the coefficients whose priors the user has stated."""
+    predictor, location = problem.predictors[kind], problem.typical_level(kind)
     sd = _DISPERSION_SD if kind == "dispersion" else DEFAULT_SD
-    matrix, centre = np.diag(predictor.units / sd), np.zeros(len(predictor.names))
-    densities: list[Density | None] = [Bell()] * len(centre)
-    user_sds = np.abs(predictor.to_user.diagonal()) * sd / predictor.units
-    descriptions = [f"normal(0, {user_sd:.3g})" for user_sd in user_sds]
-    location = log_rate if kind == "mean" else 0.0
-    for row in np.flatnonzero(predictor.constant):
-        matrix[row] = np.where(predictor.constant == 0, predictor.centres, 0) / sd
-        matrix[row, row], centre[row] = 1 / (sd * predictor.constant[row]), location / sd
-        descriptions[row] = f"normal({location:.3g}, {sd:g}) at the columns' means"
-        if kind == "dispersion":
-            matrix[row] *= sd
-            densities[row], descriptions[row] = TowardPoisson(), "1/sqrt(theta) ~ exponential(1)"
+    matrix, centre = np.zeros((predictor.width, predictor.width)), np.zeros(predictor.width)
+    densities: list[Density | None] = [Bell()] * predictor.width
+    descriptions = [""] * predictor.width
+    levels = np.flatnonzero((predictor.constant != 0) & ~is_stated)
+    slopes = np.setdiff1d(np.flatnonzero(~is_stated), levels[:1])
+    if len(slopes):
+        evidence = _evidence(kind, problem)
+        precision = default.precision(predictor, evidence, sd)
+        inverse = linalg.lapack.dtrtri(np.linalg.cholesky(precision[np.ix_(slopes, slopes)]), 1)[0]
+        matrix[slopes] = inverse @ precision[slopes]
+        user_sds = np.linalg.norm(predictor.to_user[slopes][:, slopes] @ inverse.T, axis=1)
+        means = np.zeros(predictor.width)
+        if (
+            not predictor.constant.any()
+        ):  # the columns come as near to the typical level as they can
+            means = location * default.projection(evidence.gram, predictor.centres)
+            centre = matrix @ means
+        for row, mean, user_sd in zip(
+            slopes, (predictor.to_user @ means)[slopes], user_sds, strict=True
+        ):
+            descriptions[row] = f"normal({mean:.3g}, {user_sd:.3g})"
+    level = f"normal({location:.3g}, {sd:g}) at the columns' means"
+    for row in levels:
+        descriptions[row] = "1/sqrt(theta) ~ exponential(1)" if kind == "dispersion" else level
+    for row in levels[:1]:
+        matrix[row], centre[row] = predictor.centres / sd, location / sd
+        densities[row] = TowardPoisson() if kind == "dispersion" else Bell()
     return JointPrior(matrix, centre, densities, descriptions)
+
+
+def _evidence(kind: str, problem: Problem) -> default.Evidence:
+    gram, family, rows = problem.gram(kind), problem.family, problem.totals.weight
+    # Two-part families can explain any zero without the mean, which is then free to be huge.
+    from_positives = "zeros" in family.predictors and kind != "zeros"
+    undetermined = null_space(problem.gram(kind, above=0) if from_positives else gram)
+    if from_positives and not family.floor and undetermined.size:
+        can_follow = null_space(problem.gram("zeros", above=0)).size > 0
+        zeros = (undetermined * (gram @ undetermined)).sum(0)
+        undetermined = undetermined[:, can_follow | (zeros < _FEW_ZEROS)]
+    return default.Evidence(gram / rows, rows, undetermined)
 
 
 def _zellner(prior: Zellner, problem: Problem) -> JointPrior:
     mean = problem.predictors["mean"]
-    gram = problem.gram(weighted=True)
+    gram = problem.gram("mean")
     if not (kept := independent_columns(gram)).all():
         raise InputError(
             "Zellner's prior needs independent columns, but "
@@ -165,7 +209,7 @@ def stated(prior: Any, to_user: Array, names: list[str], positive: bool) -> Join
         )
     means = _per_coefficient(prior.mean, "mean", names, -np.inf)
     if isinstance(prior, Normal) and prior.cov is not None:
-        root = covariance_root(prior.cov, size, "The prior's cov")
+        root = covariance_root(_in_order(prior.cov, "cov", names), size, "The prior's cov")
         scales = np.linalg.norm(root, axis=1)
     else:
         given = prior.sd if isinstance(prior, Normal) else prior.scale
@@ -181,12 +225,24 @@ def stated(prior: Any, to_user: Array, names: list[str], positive: bool) -> Join
     return JointPrior(whitened[:, :-1], whitened[:, -1], [bell] * size, texts)
 
 
+def _in_order(values: Any, option: str, names: list[str]) -> Any:
+    """Values that are labelled by parameter, in the order of `names`; others as they are."""
+    values = pd.Series(values) if isinstance(values, Mapping) else values
+    if not isinstance(values, pd.Series | pd.DataFrame) or values.index.dtype.kind in "iu":
+        return values
+    for labels in values.axes:
+        if lacking := [name for name in names if name not in labels]:
+            raise InputError(
+                f"The prior's {option} is labelled, but lacks {listed(lacking)}. Add that, or "
+                "pass .to_numpy() to match by position."
+            )
+    return values.loc[names, names] if isinstance(values, pd.DataFrame) else values[names]
+
+
 def _per_coefficient(values: Any, option: str, names: list[str], above: float) -> Array:
+    values = _in_order(values, option, names)
     try:
-        labelled = hasattr(values, "index") and set(names) == set(getattr(values, "keys", set)())
-        array = np.broadcast_to(
-            np.asarray(values[names] if labelled else values, float), len(names)
-        )
+        array = np.broadcast_to(np.asarray(values, float), len(names))
         if np.all((array > above) & (array < np.inf)):
             return array
     except (TypeError, ValueError):

@@ -1,7 +1,8 @@
-"""Does the fitted family describe the counts? Dispersion, zeros and the PIT."""
+"""Does the fitted model describe the counts? Dispersion, zeros, the PIT and dependence."""
 
 from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,19 @@ from scipy import special
 
 from countbayes.numerics import Array
 from countbayes.numerics.threads import slices, threaded_map
+from countbayes.regression.results import dependence_checks
 from countbayes.regression.results.criteria import Training
+from countbayes.regression.results.source import Key
 from countbayes.results import Result
 
+_LEVEL = 0.01
 _MAX_SHOWN_COUNT = 100
+# Rows × draws that a check may cost, within the fewest and the most draws.
+_BUDGET, _FEWEST_DRAWS, _MOST_DRAWS = 4e6, 20, 400
+_PIT_GRID = np.linspace(0, 1, 1001)
+_NARROWEST_STEP = 1e-6
+# The mean of Kolmogorov's distance, times the root of the number of rows.
+_MEAN_DISTANCE = 0.87
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,79 +31,111 @@ class Checks(Result):
     """Each fitted row's randomised probability integral transform; uniform under a good fit."""
     _frequencies: pd.DataFrame
     _table: pd.DataFrame
+    _pit_totals: Array
+    """The weight of the rows whose PIT lies below each point of an even grid, on average."""
 
     @property
     def frequencies(self) -> pd.DataFrame:
         """How many rows have each count, `observed` and `expected`: a rootogram's bars."""
         return self._frequencies.copy()
 
+    def _pit_histogram(self, bins: int) -> Array:
+        """Rounded to whole rows, which add up to all of them."""
+        edges = np.linspace(0, 1, bins + 1)
+        return np.diff(np.interp(edges, _PIT_GRID, self._pit_totals).round())
+
     def heading(self) -> list[str]:
-        failed = self._table.index[~self._table["passed"]]
+        failed = list(self._table.index[~self._table["passed"]])
+        if not failed:
+            return ["Checks passed"]
         return [
-            f"Checks failed at the 1% level: {', '.join(failed)}"
-            if len(failed)
-            else "Checks passed"
+            f"Checks failed at the {_LEVEL:.0%} level: {', '.join(failed)}",
+            *dependence_checks.advice(failed),
         ]
 
     def summary(self) -> pd.DataFrame:
         return self._table.copy()
 
 
-def check(fitted: Training, points: Array, rng: np.random.Generator) -> Checks:
-    """Posterior predictive checks, on up to 400 draws; fewer when the rows are very many."""
-    problem, training = fitted
+class _Block(NamedTuple):
+    sums: Array
+    """For each draw: Pearson's statistic and the number of zeros, each with its chance variance."""
+    below: Array
+    """Each row's probability of a smaller count."""
+    step: Array
+    """Each row's probability of its own count."""
+    frequencies: Array
+
+
+def check(fitted: Training, points: Array, keys: list[Key], rng: np.random.Generator) -> Checks:
+    """Posterior predictive checks. Only `pit` is random, so weights act exactly as repeats."""
+    problem, used = fitted.problem, fitted.used
     counts, weights = problem.observed.counts, problem.likelihood.row_weights
-    used = fitted.used
-    wanted = int(np.clip(4e6 / len(used), 20, 400))
-    points = points[rng.choice(len(points), min(wanted, len(points)), replace=False)]
-    raw, uniform = training.raw(points), rng.random(len(used))
-    shown = np.arange(min(int(np.quantile(counts, 0.99)) + 2, _MAX_SHOWN_COUNT) + 1)
+    sizes = weights if problem.totals.fractional_weights else np.ones(len(weights))
+    rows = weights.sum()
+    wanted = min(int(np.clip(_BUDGET / rows, _FEWEST_DRAWS, _MOST_DRAWS)), len(points))
+    # An odd stride takes both members of antithetic pairs.
+    points = points[:: len(points) // wanted - 1 | 1][:wanted]
+    raw = fitted.predictions.raw(points)
+    top = np.quantile(counts, 0.99, weights=weights, method="inverted_cdf")
+    shown = np.arange(min(int(top) + 2, _MAX_SHOWN_COUNT) + 1)
 
-    def block(job: tuple[slice, np.random.Generator]) -> tuple[Array, Array, Array]:
-        part, stream = job
-        c = training.components(raw, used[part])
-        observed, weight, root = counts[part, None], weights[part], np.sqrt(weights[part])
+    def block(part: slice) -> _Block:
+        c = fitted.predictions.components(raw, used[part])
+        observed, weight, squared = counts[part, None], weights[part], weights[part] * sizes[part]
         mean, variance = c.moments()
-        variance = np.maximum(variance, 1e-300)
-        pearson = (c.sample(stream) - mean) ** 2 / variance
+        pearson = (observed - mean) ** 2 / np.maximum(variance, 1e-300)
+        # An event too rare to occur among these rows must not hide the misfit of the others.
+        chance = np.nan_to_num(c.kurtosis() - 1).clip(0, rows)
         zero = np.exp(c.log_pmf(0.0))
-        # A weight stands for that many rows, so simulated noise scales with its root.
-        sums = [
-            weight @ ((observed - mean) ** 2 / variance),
-            weight.sum() + root @ (pearson - 1),
-            weight @ zero,
-            weight @ (zero * (1 - zero)),
-        ]
+        sums = [weight @ pearson, squared @ chance, weight @ zero, squared @ (zero * (1 - zero))]
         below = np.where(observed > 0, c.tail(np.ceil(observed - 1).clip(0), upper=False), 0)
-        pit = c.average(below) + uniform[part] * c.average(np.exp(c.log_pmf(observed)))
-        return np.array(sums), pit, np.array([weight @ pmf for pmf in islice(c.pmfs(), len(shown))])
+        step = c.average(np.exp(c.log_pmf(observed)))
+        frequencies = np.array([weight @ pmf for pmf in islice(c.pmfs(), len(shown))])
+        return _Block(np.array(sums), c.average(below), step, frequencies)
 
-    parts = slices(len(used), 65_536 // len(points))
-    sums, pits, tables = zip(
-        *threaded_map(block, [*zip(parts, rng.spawn(len(parts)), strict=True)]), strict=True
+    blocks = threaded_map(block, slices(len(used), 65_536 // len(points)))
+    pearson, pearson_variance, zeros, zero_variance = sum(part.sums for part in blocks)  # type: ignore[misc]
+    below = np.concatenate([part.below for part in blocks])
+    step = np.concatenate([part.step for part in blocks])
+    observed = np.bincount(np.minimum(counts, len(shown)).astype(int), weights, len(shown) + 1)
+    totals = _mean_pit(below, step, weights)
+    distance = np.abs(totals / rows - _PIT_GRID).max()
+    root = rows / np.sqrt(weights @ sizes)
+    found = {
+        "dispersion": (pearson.mean() / rows, 1.0, _p_value(pearson - rows, pearson_variance)),
+        "zeros": (observed[0], zeros.mean(), _p_value(zeros - observed[0], zero_variance)),
+        "pit": (distance, _MEAN_DISTANCE / root, special.kolmogorov(distance * root)),
+    }
+    found |= dependence_checks.tests(keys, used, below + step / 2 - 0.5, weights, sizes)
+    table = pd.DataFrame.from_dict(found, "index", columns=["observed", "expected", "p_value"])
+    table["passed"] = ~(table["p_value"] < _LEVEL)  # a check without a p-value has not failed
+    bars = {"observed": observed[:-1], "expected": sum(part.frequencies for part in blocks)}
+    return Checks(
+        (below + rng.random(len(used)) * step).clip(0, 1),
+        pd.DataFrame(bars, index=pd.Index(shown, name="count")),
+        table.rename_axis("check"),
+        totals,
     )
-    pearson, replicated, zeros, zero_variance = np.sum(sums, axis=0)
-    pit, rows = np.concatenate(pits).clip(0, 1), weights.sum()
-    frequencies = np.bincount(np.minimum(counts, len(shown)).astype(int), weights, len(shown) + 1)
-    order = np.argsort(pit)
-    steps = np.cumsum(weights[order]) / rows
-    distance = np.maximum(steps - pit[order], pit[order] - steps + weights[order] / rows).max()
-    effective = rows**2 / (weights @ weights)
-    gap = pearson - replicated
-    zero_z = (frequencies[0] - zeros.mean()) / np.sqrt(zeros.var() + zero_variance.mean())
-    table = pd.DataFrame(
-        [
-            (pearson.mean() / rows, 1.0, 2 * special.ndtr(-abs(gap.mean()) / gap.std())),
-            (frequencies[0], zeros.mean(), 2 * special.ndtr(-abs(np.nan_to_num(zero_z)))),
-            (
-                distance,
-                0.87 / np.sqrt(effective),
-                special.kolmogorov(distance * np.sqrt(effective)),
-            ),
-        ],
-        index=pd.Index(["dispersion", "zeros", "pit"], name="check"),
-        columns=["observed", "expected", "p_value"],
+
+
+def _p_value(gaps: Array, chance_variances: Array) -> float:
+    """Of a statistic's gap from its expectation, each given for every draw."""
+    z = gaps.mean() / np.sqrt(gaps.var() + chance_variances.mean())
+    return float(2 * special.ndtr(-abs(np.nan_to_num(z))))
+
+
+def _mean_pit(below: Array, step: Array, weights: Array) -> Array:
+    """The randomised PIT's cumulative weight, averaged exactly (Czado, Gneiting and Held 2009).
+
+    Each row adds a ramp, which rises from `below` over its `step`.
+    """
+    step = step.clip(_NARROWEST_STEP, 1)
+    below = below.clip(0, 1 - step)
+    corners, slopes = np.r_[below, below + step], np.r_[weights / step, -weights / step]
+    places = np.searchsorted(_PIT_GRID, corners.clip(0, 1))
+    slope, offset = (
+        np.bincount(places, values, len(_PIT_GRID)).cumsum()
+        for values in (slopes, slopes * corners)
     )
-    table["passed"] = ~(table["p_value"] < 0.01)  # a check without a p-value has not failed
-    bars = {"observed": frequencies[:-1], "expected": np.sum(tables, axis=0)}
-    return Checks(pit, pd.DataFrame(bars, index=pd.Index(shown, name="count")), table)
+    return np.concatenate([(slope * _PIT_GRID - offset)[:-1], [weights.sum()]])

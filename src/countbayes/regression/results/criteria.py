@@ -1,4 +1,4 @@
-"""Measures of a fit: its likelihood, evidence and sandwich errors."""
+"""Measures of a fit: its likelihood and its evidence."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,11 +9,9 @@ import numpy as np
 from countbayes.inference import importance
 from countbayes.inference.gaussian import Gaussian
 from countbayes.numerics import Array
-from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import slices, threaded_sum
 from countbayes.regression.data.design import BLOCK_ROWS
 from countbayes.regression.data.rows import Rows
-from countbayes.regression.methods.limited_rows import LimitedRows
 from countbayes.regression.methods.parameters import Parameters
 from countbayes.regression.model.posterior import Posterior
 from countbayes.regression.model.problem import Problem
@@ -67,15 +65,7 @@ def log_evidence(
     if parameters.chains is None:
         return float(peak - laplace.log_density(0 * mode)[0])
     target = Posterior(problem.summed, prior).accelerated(laplace)
-    draws = parameters.draws.reshape(-1, mode.size) @ back.T
+    draws = parameters.own_draws.reshape(-1, mode.size) @ back.T
     return float(
         importance.log_evidence(target, laplace, draws) + peak - target.log_density(mode)[0]
     )
-
-
-def sandwich_root(problem: Problem, parameters: Parameters, rows: Shards[LimitedRows]) -> Array:
-    """A root of White's HC0 covariance, which holds even if the family is wrong."""
-    (meat,) = rows.sum(LimitedRows.score_products, problem.from_user @ parameters.point)
-    root = problem.from_user @ parameters.gaussian.root
-    sizes, axes = np.linalg.eigh(root.T @ meat @ root)
-    return np.asarray(parameters.gaussian.root @ axes * np.sqrt(sizes.clip(0)))

@@ -11,7 +11,10 @@ from countbayes.regression.data.observations import Observed
 from countbayes.regression.data.rows import Reader
 from countbayes.regression.families import Family
 from countbayes.regression.priors.joint import JointPrior
+from countbayes.regression.results.source import Source
 from countbayes.tables import partitions
+
+_GRID_POINTS = 100
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,9 @@ class Model:
     """Why this family, if it was chosen from the data."""
     recipe: dict[str, Any]
     """The call's formula and options, as text and numbers."""
+    source: Source
+    effective_rows: float | None
+    """What sampling weights are worth, if the weights were taken for those."""
 
 
 def profiles(shards: Shards[Observed], reader: Reader) -> dict[str, tuple[Any, list[Any]]]:
@@ -35,9 +41,9 @@ def profiles(shards: Shards[Observed], reader: Reader) -> dict[str, tuple[Any, l
     for name in parts[0]:
         series = partitions.stacked([part[name] for part in parts])
         codes, levels = pd.factorize(series, sort=True)
-        values, numeric = pd.Series(levels), series.dtype.kind in "iuf"
+        values, numeric = pd.Series(levels), series.dtype.kind in "iufM"
         if numeric and len(values) > 10 and kinds[name] != "category":
-            values = np.linspace(values.iloc[0], values.iloc[-1], 100)
+            values = _across(values.iloc[0], values.iloc[-1])
         typical = (
             series.quantile(0.5, interpolation="lower")
             if numeric
@@ -47,9 +53,15 @@ def profiles(shards: Shards[Observed], reader: Reader) -> dict[str, tuple[Any, l
     return found
 
 
+def _across(low: Any, high: Any) -> Any:
+    if isinstance(low, pd.Timestamp):
+        return pd.date_range(low, high, periods=_GRID_POINTS)
+    return np.linspace(low, high, _GRID_POINTS)
+
+
 def _marginals(observed: Observed) -> dict[str, pd.Series]:
     """Each column is shuffled on its own, so that no row leaves its worker."""
-    rows = {} if observed.typical is None else observed.typical.dropna()
+    rows = {} if observed.typical is None else observed.typical
     rng = np.random.default_rng(0)
     return {name: rows[name].sample(frac=1, random_state=rng, ignore_index=True) for name in rows}
 

@@ -1,7 +1,7 @@
 """The result of a regression."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import numerical
 from countbayes.predictive import CountDistribution
 from countbayes.predictive.lazy import LazyCounts
+from countbayes.regression.data.dependence import Errors
 from countbayes.regression.data.rows import Rows
 from countbayes.regression.methods.limited_rows import LimitedRows
 from countbayes.regression.methods.parameters import Parameters, exponentiated
@@ -22,11 +23,13 @@ from countbayes.regression.model.problem import Problem
 from countbayes.regression.results import checks, criteria, quadrature
 from countbayes.regression.results.criteria import Training
 from countbayes.regression.results.description import Model, profiles
+from countbayes.regression.results.errors import Sandwich
 from countbayes.regression.results.leave_one_out import LeaveOneOut, leave_one_out
 from countbayes.regression.results.prediction import Predictions
 from countbayes.results import Result
 from countbayes.tables.cells import Kind
 
+MAX_POINTWISE_VALUES = 50_000_000
 _METHOD_NAMES = {
     "mle": "maximum likelihood",
     "laplace": "Laplace approximation",
@@ -53,6 +56,30 @@ class RegressionFit(Result):
                 "rows, or save it with rows=True."
             )
         return self._fitted_to
+
+    def _with_errors(self, errors: Errors) -> "RegressionFit":
+        """The finished fit, which holds no memory of a cluster's workers."""
+        stretch = None if errors == "model" else self._sandwich().stretch(errors)
+        fit = replace(
+            self,
+            _parameters=replace(self._parameters, stretch=stretch),
+            _fitted_to=self._problem.released(),
+            _limited=self._limited and self._limited.released(),
+        )
+        if stretch is None and not self._problem.shards.is_local:
+            vars(fit)["_error_note"] = self._error_note  # so that printing makes no pass
+        return fit
+
+    def _sandwich(self) -> Sandwich:
+        return Sandwich(self._problem, self._parameters, self._model.prior, self._limited_rows)
+
+    @cached_property
+    @numerical
+    def _error_note(self) -> str | None:
+        """How the errors differ from the model's own, or that they should."""
+        if (stretch := self._parameters.stretch) is not None:
+            return stretch.note
+        return self._sandwich().complaint() if self.has_rows else None
 
     @property
     def has_rows(self) -> bool:
@@ -119,6 +146,15 @@ class RegressionFit(Result):
         if self.method == "mle":
             deviance = "" if np.isnan(self.deviance) else f", deviance {self.deviance:.2f}"
             lines.append(f"Log-likelihood {self.log_likelihood:.2f}{deviance}, AIC {self.aic:.2f}")
+        if self._model.reader.exposed_hurdle:
+            lines.append("The exposure enters the hurdle too, by a complementary log-log link.")
+        if self._model.effective_rows is not None:
+            lines.append(
+                "The weights are not whole, so they are taken as sampling weights, worth "
+                f"{self._model.effective_rows:,.0f} rows. With errors='model' they count repeats."
+            )
+        if self._error_note:
+            lines.append(self._error_note)
         if self._parameters.medians:
             lines.append("The estimate of theta is its median: its tail is too long for a mean.")
         return [*lines, *self._parameters.notes, *([] if self.converged else ["NOT CONVERGED"])]
@@ -136,7 +172,12 @@ class RegressionFit(Result):
         self, *, level: float = 0.95, robust: bool = False, priors: bool = False
     ) -> pd.DataFrame:
         """One row a parameter. `robust` gives the MLE sandwich errors; `priors` adds a column."""
-        parameters = self._parameters
+        if not isinstance(robust, bool | np.bool_):
+            raise InputError(
+                f"robust is True or False, not {robust!r}. For clusters or times, fit with "
+                "errors=cb.Clustered(column) or errors=cb.Serial(column)."
+            )
+        parameters = replace(self._parameters, stretch=None) if robust else self._parameters
         root = self._robust_root() if robust else None
         table = parameters.table(level, root, tests=self.method == "mle")
         if priors:
@@ -153,7 +194,7 @@ class RegressionFit(Result):
         table = self.summary(level=level, robust=robust).iloc[:width].copy()
         if not self._parameters.chains:
             return exponentiated(table)
-        ratios = summarise(np.exp(self.draws[..., :width]), level)
+        ratios = summarise(np.exp(self._parameters.draws_at(level)[..., :width]), level)
         table[ratios.columns] = ratios.to_numpy()
         return table
 
@@ -193,6 +234,10 @@ class RegressionFit(Result):
 
     def group_effects(self, name: str, *, level: float = 0.95) -> pd.DataFrame:
         raise InputError(f"The model has no group effects. Add (1 | {name}) to its formula.")
+
+    def _level_draws(self) -> dict[str, tuple[pd.Index, Array]]:
+        """Each grouping's levels, and their effects as (chain, draw, level)."""
+        return {}
 
     @numerical
     def effect(self, column: str, *, level: float = 0.95) -> pd.DataFrame:
@@ -246,22 +291,32 @@ class RegressionFit(Result):
         )
 
     @numerical
-    def check(self, *, seed: Seed = 0) -> checks.Checks:
-        """Compare the data's dispersion, zeros and PIT values with what the fit predicts."""
-        return self._default_checks if type(seed) is int and seed == 0 else self._checks(seed)
+    def check(self, *, by: Any = None, time: Any = None, seed: Seed = 0) -> checks.Checks:
+        """Compare the data's dispersion, zeros and PIT values with what the fit predicts.
 
-    def _checks(self, seed: Seed) -> checks.Checks:
-        return checks.check(self._training.only("check()"), self._points, generator(seed))
+        It also tests whether rows are alike within the groups `by`, or along `time`; each is a
+        column's name or its values. Without either, it tests the columns that look like those.
+        """
+        if by is None and time is None and type(seed) is int and seed == 0:
+            return self._default_checks
+        return self._checks(by, time, seed)
+
+    def _checks(self, by: Any = None, time: Any = None, seed: Seed = 0) -> checks.Checks:
+        training, source = self._training.only("check()"), self._model.source
+        labels = training.predictions.rows.labels
+        given = [(key, is_time) for key, is_time in ((time, True), (by, False)) if key is not None]
+        keys = [source.key(key, labels, is_time=is_time) for key, is_time in given]
+        return checks.check(training, self._own_points, keys or source.usual(), generator(seed))
 
     @cached_property
     def _default_checks(self) -> checks.Checks:
         """Kept, since a report and each of its check plots ask for them."""
-        return self._checks(0)
+        return self._checks()
 
     @numerical
     def loo(self) -> LeaveOneOut:
         """Leave-one-out predictive accuracy, by Pareto-smoothed importance sampling."""
-        return leave_one_out(self._training, self._points)
+        return leave_one_out(self._training, self._own_points)
 
     @numerical
     def pointwise_log_likelihood(self) -> Array:
@@ -269,8 +324,8 @@ class RegressionFit(Result):
         training = self._training.only("pointwise_log_likelihood()")
         counts, predictions = training.problem.observed.counts, training.predictions
         way_out = "Use fit.loo(), which works in blocks."
-        check_limit("values", len(counts) * len(self._points), 50_000_000, way_out)
-        fitted = predictions.components(predictions.raw(self._points), training.used)
+        check_limit("values", len(counts) * len(self._points), MAX_POINTWISE_VALUES, way_out)
+        fitted = predictions.components(predictions.raw(self._own_points), training.used)
         table = fitted.log_pmf(counts[:, None]).T
         return table.reshape(*self._parameters.draws.shape[:2], -1)
 
@@ -280,8 +335,8 @@ class RegressionFit(Result):
 
     def _robust_root(self) -> Array:
         if self.method != "mle":
-            raise InputError("Robust errors belong to the MLE. Fit with method='mle'.")
-        return criteria.sandwich_root(self._problem, self._parameters, self._limited_rows)
+            raise InputError("robust=True belongs to the MLE. Fit with errors='robust' instead.")
+        return self._sandwich().plain_root()
 
     @property
     def _limited_rows(self) -> Shards[LimitedRows]:
@@ -306,10 +361,18 @@ class RegressionFit(Result):
         return self._parameters.draws.reshape(-1, len(self._parameters.names))
 
     @cached_property
+    def _own_points(self) -> Array:
+        """The model's own draws, whatever the errors: checks and leave-one-out judge the model."""
+        return self._parameters.own_draws.reshape(-1, len(self._parameters.names))
+
+    @cached_property
     def _training(self) -> Shards[Training]:
         return self._problem.parts.derive(Training.of, self._predictions_of)
 
     def _predictions(self, new: Any, exposure: Any, offset: Any) -> Shards[Predictions]:
+        return self._unmarked_predictions(new, exposure, offset).derive(Predictions.marked)
+
+    def _unmarked_predictions(self, new: Any, exposure: Any, offset: Any) -> Shards[Predictions]:
         if new is not None:
             return self._model.reader.read_shards(new, exposure, offset).derive(
                 self._predictions_of
@@ -323,8 +386,11 @@ class RegressionFit(Result):
             )
         if not np.isscalar(exposure):
             self._training.only("An exposure for each fitted row")
-        of = self._predictions_of
-        return self._training.derive(lambda part: of(part.predictions.rows.at_exposure(exposure)))
+        exposed = self._model.reader.exposed_hurdle
+        rows = self._training.derive(
+            lambda part: part.predictions.rows.at_exposure(exposure, exposed)
+        )
+        return rows.derive(self._predictions_of)
 
 
 def _distribution(

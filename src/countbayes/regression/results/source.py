@@ -1,0 +1,102 @@
+"""The table that was fitted, in which `check()` looks for times and groups."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from countbayes.errors import InputError
+from countbayes.numerics import Array
+from countbayes.regression.data.dependence import as_labels, as_times, column_name
+from countbayes.tables.dates import as_days
+from countbayes.tables.frames import as_frame, column, column_names
+
+# From the finest to the coarsest.
+_TIME_NAMES = ("date", "time", "t", "day", "week", "period", "quarter", "month", "year")
+_GROUP_NAME = re.compile(
+    r"(.*[_. ])?(id|subject|patient|person|site|unit|group|cluster|firm|school|county|state)",
+    re.IGNORECASE,
+)
+_MOST_SEARCHED, _MOST_GROUPS = 100, 3
+# A column with fewer levels is a covariate that was left out, not a grouping.
+_FEWEST_LEVELS = 10
+
+
+class Key(NamedTuple):
+    """Times, or the codes of groups, for every input row; NaN where missing."""
+
+    name: str
+    is_time: bool
+    values: Array
+
+
+class Source:
+    """It refers to the user's table, and copies nothing. A pickle keeps only the `usual` keys."""
+
+    def __init__(
+        self, table: Any = None, spoken_for: Collection[str] = (), usual: list[Key] | None = None
+    ) -> None:
+        """`spoken_for` are the columns that the model or its errors allow for already."""
+        if isinstance(table, pd.DataFrame):
+            table = table.copy(deep=False)
+        self._table: Any = dict(table) if isinstance(table, Mapping) else table
+        self._spoken_for = set(spoken_for)
+        self._usual = usual
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Source, (None, (), self.usual())
+
+    def key(self, given: Any, labels: pd.Index, *, is_time: bool) -> Key:
+        """From a column's name or its values."""
+        if isinstance(given, str):
+            if self._table is None:
+                raise InputError(f"The fit does not hold its table. Pass the values of {given!r}.")
+            names = [given] if given in column_names(self._table) else None
+            given = column(as_frame(self._table, names), given)
+        if is_time:
+            return Key(column_name(given), True, as_times(given, labels))
+        codes = as_labels(given, labels).codes
+        return Key(column_name(given), False, np.where(codes < 0, np.nan, codes))
+
+    def usual(self) -> list[Key]:
+        """The first column that looks like a time, and the first few that look like groups."""
+        if self._usual is None:
+            columns = list(self._columns())
+            times = [values for values in columns if as_days(values[:100]) is not None]
+            by_name = {str(values.name).lower(): values for values in columns}
+            named = (by_name[name] for name in _TIME_NAMES if name in by_name)
+            times += [values for values in named if values.dtype.kind in "iuf"]
+            others = (values for values in columns if all(values is not time for time in times))
+            groups = list(filter(_is_grouping, others))[:_MOST_GROUPS]
+            self._usual = []
+            for values in times[:1] + groups:
+                if values.name not in self._spoken_for:
+                    with suppress(InputError):  # such as dates with a word among them
+                        is_time = any(values is time for time in times)
+                        self._usual.append(self.key(values, values.index, is_time=is_time))
+        return self._usual
+
+    def _columns(self) -> Iterator[pd.Series]:
+        if isinstance(getattr(self._table, "index", None), pd.DatetimeIndex | pd.PeriodIndex):
+            yield self._table.index.to_series(name=self._table.index.name or "the index")
+        for name in [] if self._table is None else column_names(self._table)[:_MOST_SEARCHED]:
+            with suppress(InputError):  # a column of a type that no model could use
+                values = column(as_frame(self._table, [name]), name)
+                if name not in self._spoken_for or _may_be_time(values):
+                    yield values
+
+
+def _may_be_time(values: pd.Series) -> bool:
+    return str(values.name).lower() in _TIME_NAMES or as_days(values[:100]) is not None
+
+
+def _is_grouping(values: pd.Series) -> bool:
+    if values.dtype.kind not in "OU" and not _GROUP_NAME.fullmatch(str(values.name)):
+        return False
+    try:
+        return bool(_FEWEST_LEVELS <= values.nunique() <= 0.9 * len(values))
+    except TypeError:  # cells that are lists
+        return False
