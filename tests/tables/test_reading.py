@@ -205,3 +205,62 @@ def test_a_padded_code_is_noticed_deep_in_a_file(read, shift):
     """The code falls on each side of the 65,536th byte, where the search changes blocks."""
     text = "id" + "x" * shift + "\n" + "11\n" * 21_843 + "07\n"
     assert read(text).iloc[-1, 0] == "07"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y\tx\nMazda RX4\t4\t0.5\n007\t6\t0.7\n",
+        '"y"\t"x"\n"Mazda RX4"\t4\t0.5\n"007"\t6\t0.7\n',
+        '"y" "x"\n"Mazda RX4" 4 0.5\n"007" 6 0.7\n',
+        '"y";"x"\n"Mazda RX4";4;0,5\n"007";6;0,7\n',
+    ],
+)
+@pytest.mark.parametrize("named", [[], ["y"]])
+def test_row_names_from_r_label_the_rows(read, text, named):
+    table = read(text, numbers=named)
+    assert table.to_dict("index") == {"Mazda RX4": {"y": 4, "x": 0.5}, "007": {"y": 6, "x": 0.7}}
+
+
+@pytest.mark.parametrize(
+    ("text", "row"),
+    [
+        ("y\tx\n1\t4\t0.5\n1\t6\t0.7\n", 2),
+        ("y unit\n3 New York\n4 San Diego\n", 2),
+        ("y\tx\n" + "".join(f"u{row % 300}\t4\t0.5\n" for row in range(301)), 302),
+    ],
+    ids=["repeated", "spaces in labels", "repeated late"],
+)
+def test_an_extra_cell_that_is_no_row_name_is_refused(read, text, row):
+    with pytest.raises(cb.InputError, match=f"Row {row} has more cells"):
+        read(text, numbers="y")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "coordinate integer general\n% 1,5\n1 2 2\n1 1 1e+05\n1 2 7",
+        "array INTEGER general\n1 2\n1e5\n7.0",
+    ],
+)
+def test_matrix_market_integers_with_an_exponent(tmp_path, content):
+    (tmp_path / "m.mtx").write_text(f"%%MatrixMarket matrix {content}\n")
+    matrix = cb.read_table(tmp_path / "m.mtx")
+    assert matrix.dtype == np.int64
+    assert list(matrix.sum(axis=0)) == [100_000, 7]
+
+
+@pytest.mark.parametrize(
+    ("field", "entry", "message"),
+    [
+        ("integer", "1 1 2.5", "holds 2.5"),
+        ("real", "1 1 2,5", "line 3 holds ','"),
+        ("real", "1 1 1D+05", "line 3 holds 'D'"),
+        ("pattern", "1 1e+05", "line 3 holds 'e'"),
+    ],
+)
+def test_a_matrix_market_entry_is_never_cut_short(tmp_path, field, entry, message):
+    banner = f"%%MatrixMarket matrix coordinate {field} general"
+    (tmp_path / "m.mtx").write_text(f"{banner}\n1 100000 1\n{entry}\n")
+    with pytest.raises(cb.InputError, match=message):
+        cb.read_table(tmp_path / "m.mtx")

@@ -9,13 +9,19 @@ import pandas as pd
 
 from countbayes.errors import warn
 from countbayes.numerics import Array
-from countbayes.tables.columns import refuse_rows
+from countbayes.tables.columns import NOT_A_NUMBER, refuse_rows
 
 # number: must be one. text: as typed. category and any: numbers if all are, else text;
 # a few words among numbers are a warning in the first and an error in the second.
 Kind = Literal["number", "text", "category", "any"]
 
 MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "NULL", "null", "<NA>"]
+# From here on, a float no longer holds every whole number.
+LARGEST_EXACT = 2**53
+_SPREADSHEET_ERRORS = [
+    *("#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#GETTING_DATA", "#SPILL!"),
+    *("#CALC!", "#BLOCKED!", "#UNKNOWN!", "#FIELD!", "#CONNECT!", "#BUSY!", "#PYTHON!"),
+]
 _GROUPING = " \u00a0\u202f'’"
 
 
@@ -40,7 +46,8 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 def is_text(column: pd.Series) -> bool:
-    return column.dtype.kind in "OU" and not isinstance(column.dtype, pd.CategoricalDtype)
+    typed = isinstance(column.dtype, pd.CategoricalDtype | pd.PeriodDtype)
+    return column.dtype.kind in "OU" and not typed
 
 
 class Text(NamedTuple):
@@ -107,18 +114,24 @@ def read_numbers(text: Text, name: str, decimal: str | None, usual: str | None) 
     return numbers
 
 
+def refuse_spreadsheet_errors(text: Text, name: str) -> None:
+    """A failed formula is neither a missing value nor a level."""
+    failed = text.distinct.isin(_SPREADSHEET_ERRORS).to_numpy()
+    text.refuse(failed, name, "The cell's formula failed: correct it, or clear the cell.")
+
+
 def settle(text: Text, numbers: pd.Series, name: str, kind: Kind) -> pd.Series:
     """Choose between a column's text and its numbers, or name the cell that spoils them."""
     cells = text.distinct
     filled = cells.notna().to_numpy()
     words = filled & numbers.isna().to_numpy()
     if kind == "number":
-        text.refuse(words, name, "That is not a number: correct it or remove the row.")
+        text.refuse(words, name, NOT_A_NUMBER)
         return text.by_row(numbers)
     if words.any() and cells[filled].str.lower().isin(["true", "false"]).all():
         truth, known = text.by_row(cells.str.lower() == "true"), filled[text.codes]
-        return truth if known.all() else truth.astype(float).where(known)
-    padded = cells.str.fullmatch(r"0[0-9]+|[0-9]{16,}", na=False).to_numpy(bool)
+        return truth if known.all() else truth.astype("boolean").where(known)
+    padded = cells.str.fullmatch(r"0[0-9]+|-?[0-9]{16,}", na=False).to_numpy(bool)
     if padded.any() and cells[filled].str.len().nunique() == 1:
         return text.by_row(cells)
     odd = words | padded
@@ -144,11 +157,15 @@ def whole_if_possible(numbers: pd.Series) -> pd.Series:
     """Integers, so that a level is called 2 whether the file says 2 or 2.0."""
     if numbers.dtype.kind not in "fiu" and not isinstance(numbers.dtype, pd.CategoricalDtype):
         return numbers
+    if getattr(numbers.dtype, "ordered", False):
+        return numbers
+    if isinstance(numbers.array, pd.arrays.IntegerArray):
+        return numbers if numbers.hasnans else numbers.astype(numbers.dtype.numpy_dtype)
     values = numbers.to_numpy()
     # The first rows settle it for most columns of fractions.
     if values.dtype.kind != "f" or not np.all(values[:100] == np.rint(values[:100])):
         return numbers
-    if not (values.min(initial=0) > -(2**53) and values.max(initial=0) < 2**53):
+    if not (values.min(initial=0) > -LARGEST_EXACT and values.max(initial=0) < LARGEST_EXACT):
         return numbers
     whole = values.astype(np.int64)
     same = np.all(whole == values)

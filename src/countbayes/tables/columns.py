@@ -11,6 +11,8 @@ import pandas as pd
 from countbayes.errors import InputError
 from countbayes.numerics import Array
 
+NOT_A_NUMBER = "That is not a number: correct it or remove the row."
+
 
 def row_labels(*columns: Any) -> pd.Index | None:
     """The index of the first pandas column, if there is one."""
@@ -60,7 +62,7 @@ def numeric_column(
     series = pd.Series(array, dtype=object)
     numbers = pd.to_numeric(series, errors="coerce").to_numpy(float, na_value=np.nan, copy=True)
     text = np.isnan(numbers) & series.notna().to_numpy()
-    refuse_rows(text, array, name, labels, "That is not a number: correct it or remove the row.")
+    refuse_rows(text, array, name, labels, NOT_A_NUMBER)
     return np.asarray(numbers)
 
 

@@ -16,7 +16,7 @@ ISO_DATE = re.compile(
 _DAY = np.timedelta64(1, "D")
 _EPOCH = np.datetime64("1970-01-01")
 # Ordinary text shows itself in its first cells, so the rest need not be read.
-_FIRST_CELLS = 20
+FIRST_CELLS = 20
 
 
 def as_days(values: pd.Series) -> Array | None:
@@ -38,6 +38,11 @@ def in_utc(times: pd.Series) -> pd.Series:
     return times if times.dt.tz is None else times.dt.tz_convert("UTC")
 
 
+def date_label(time: datetime.date) -> str:
+    """ISO 8601 text, with the time of day only if there is one."""
+    return str(time).removesuffix(" 00:00:00")
+
+
 def _as_times(values: pd.Series) -> pd.Series | None:
     """As datetime64 or timedelta64, if the column holds either in any form."""
     dtype = values.dtype
@@ -49,7 +54,7 @@ def _as_times(values: pd.Series) -> pd.Series | None:
         return values
     if dtype.kind not in "OU" or isinstance(dtype, pd.CategoricalDtype):
         return None
-    if not all(map(_may_be_time, values.iloc[:_FIRST_CELLS].dropna())):
+    if not all(map(_may_be_time, values.iloc[:FIRST_CELLS].dropna())):
         return None
     try:
         codes, distinct = pd.factorize(values)

@@ -1,4 +1,4 @@
-"""Each file format to a frame of raw cells, indexed by row number as a spreadsheet shows it."""
+"""A file's bytes, and delimited text as raw cells, in rows numbered as a spreadsheet shows them."""
 
 import gzip
 import io
@@ -6,17 +6,18 @@ import re
 import sys
 import zlib
 from collections.abc import Mapping
+from functools import partial
 from importlib.util import find_spec
 from os import PathLike
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from countbayes.errors import InputError, check_choice, listed, warn
+from countbayes.errors import InputError
 from countbayes.tables import layout
-from countbayes.tables.cells import Kind, decimal_mark, looks_numeric
+from countbayes.tables.cells import LARGEST_EXACT, Kind, decimal_mark, looks_numeric
+from countbayes.tables.paths import expanded
 
 _EXTRAS = {
     "pyarrow": "parquet",
@@ -29,11 +30,15 @@ _BLOCK_BYTES = 2**16
 
 
 class Cells(NamedTuple):
-    """The columns of `body` are numbered. `decimal` is the file's mark, None if in doubt."""
+    """The columns of `body` are numbered. `decimal` is the file's mark, None if in doubt.
+
+    With `row_names`, the first column holds R's names for the rows.
+    """
 
     names: list[str]
     body: pd.DataFrame
     decimal: str | None
+    row_names: bool = False
 
 
 def require(module: str, purpose: str = "This file format") -> None:
@@ -44,52 +49,13 @@ def require(module: str, purpose: str = "This file format") -> None:
 
 def read_bytes(source: str | PathLike[str]) -> bytes:
     try:
-        data = sys.stdin.buffer.read() if source == "-" else Path(source).expanduser().read_bytes()
+        data = sys.stdin.buffer.read() if source == "-" else expanded(source).read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {str(source)!r}: {error.strerror}.") from None
     try:
         return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"The gzip file {str(source)!r} is damaged: {error}.") from None
-
-
-def from_parquet(data: bytes) -> Cells:
-    require("pyarrow")
-    try:
-        frame = pd.read_parquet(io.BytesIO(data))
-        frame = frame.reset_index(drop=not any(frame.index.names))
-    except (ValueError, OSError) as error:
-        raise InputError(f"The Parquet file cannot be read: {error}") from None
-    names = [str(name).strip() for name in frame]
-    frame = frame.set_axis(range(len(names)), axis=1).set_axis(range(1, len(frame) + 1))
-    return Cells(names, frame, ".")
-
-
-def from_workbook(data: bytes, kinds: Mapping[str, Kind], sheet: str | None) -> Cells:
-    require("python_calamine")
-    try:
-        sheets = pd.read_excel(
-            io.BytesIO(data), None, header=None, dtype=str, na_filter=False, engine="calamine"
-        )
-    except Exception as error:  # the reader has an exception for each way to be damaged
-        raise InputError(f"The file is not a workbook that can be read: {error}") from None
-    found = {}
-    for name in sheets if sheet is None else [check_choice("sheet", sheet, sheets)]:
-        top = sheets[name].head(layout.SAMPLE_ROWS).to_numpy()
-        rows = [[cell.strip() for cell in row] for row in top]
-        if rows:
-            header = layout.find_header(rows, kinds)
-            body = sheets[name].set_axis(sheets[name].index + 1).iloc[header + 1 :]
-            found[name] = Cells(rows[header], body, ".")
-    if not found:
-        raise InputError("The sheet is empty.")
-    hits = {name: layout.matches(cells.names, kinds) for name, cells in found.items()}
-    first, *others = (name for name in found if hits[name] == max(hits.values()))
-    if others:
-        warn(
-            f"Read sheet {first!r}, not {listed(others)}. Choose with --sheet (in Python, sheet=)."
-        )
-    return found[first]
 
 
 def from_text(
@@ -107,8 +73,9 @@ def from_text(
     commas = any("," in cell and looks_numeric(cell) for cell in sample)
     # pandas parses what is beyond doubt; the other columns stay text for the careful rules.
     doubtful = mark is None and (found.separator == ";" or commas)
-    declared = {layout.folded(name): kind for name, kind in kinds.items()}
-    by_position = [declared.get(layout.folded(name)) for name in found.names]
+    by_position = layout.kinds_by_position(found.names, kinds)
+    if found.row_names:
+        by_position[0] = "text"
     encoded = text.encode()
     padded = not set(by_position) <= {"number", "text"} and _has_leading_zero(text, encoded)
     as_text = {
@@ -122,25 +89,37 @@ def from_text(
         source.readline()
     # A full first line fixes the width; otherwise pandas would take extra cells for an index.
     opening = found.separator.join(['""'] * width) + "\n"
+    rows = opening.encode() + memoryview(encoded)[source.tell() :]
+    parse = partial(
+        pd.read_csv,
+        sep=r"\s+" if spaced else found.separator,
+        header=None,
+        decimal="." if mark in (None, found.separator) else mark,
+        keep_default_na=False,
+        na_values=[""],
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        low_memory=False,
+    )
     try:
-        body = pd.read_csv(
-            io.BytesIO(opening.encode() + memoryview(encoded)[source.tell() :]),
-            sep=r"\s+" if spaced else found.separator,
-            header=None,
-            dtype=as_text,
-            decimal="." if mark in (None, found.separator) else mark,
-            keep_default_na=False,
-            na_values=[""],
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            low_memory=False,
-        ).iloc[1:]
+        body = parse(io.BytesIO(rows), dtype=as_text)
     except pd.errors.ParserError as error:
         raise InputError(_explain(str(error), found.header)) from None
+    if rounded := _rounded_columns(body):
+        exact = parse(io.BytesIO(rows), usecols=rounded, dtype_backend="numpy_nullable")
+        for position, column in exact.select_dtypes("integer").items():
+            body[position] = column
+    body = body.iloc[1:]
     body.index = body.index + found.header + 1
     if spaced and width > 1:
         _refuse_short_rows(body, len(found.names))
-    return Cells(found.names, body, None if doubtful else mark or ".")
+    return Cells(found.names, body, None if doubtful else mark or ".", found.row_names)
+
+
+def _rounded_columns(body: pd.DataFrame) -> list[int]:
+    """pandas reads integers beside an empty cell as floats, which would merge long ids."""
+    floats = {at: column.to_numpy() for at, column in body.items() if column.dtype.kind == "f"}
+    return [at for at, values in floats.items() if np.any(np.abs(values) >= LARGEST_EXACT)]
 
 
 def _has_leading_zero(text: str, encoded: bytes) -> bool:

@@ -1,11 +1,14 @@
 """Group labels as codes, where a label that is new gets a new code and is no error."""
 
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from countbayes.numerics import Array
+from countbayes.tables.dates import ISO_DATE, date_label
 
 
 def learn_levels(keys: pd.DataFrame) -> tuple[Array, pd.Index]:
@@ -29,7 +32,12 @@ def match_levels(keys: pd.DataFrame, levels: pd.Index) -> Array:
 
 
 def label_text(label: Any) -> str:
-    """The same for 7, 7.0 and "7", as a file may give any of them."""
+    """The same for 7, 7.0 and "7", and for each form of a date, as a file may give any of them."""
+    if isinstance(label, str) and ISO_DATE.fullmatch(label):
+        with suppress(ValueError):  # such as a 13th month
+            label = pd.Timestamp(label)
+    if isinstance(label, datetime):
+        return date_label(label.astimezone(UTC) if label.tzinfo else label)
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 

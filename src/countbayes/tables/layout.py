@@ -2,12 +2,12 @@
 
 import csv
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from statistics import median_low
 from typing import NamedTuple
 
 from countbayes.errors import InputError
-from countbayes.tables.cells import looks_numeric
+from countbayes.tables.cells import Kind, looks_numeric
 
 SAMPLE_ROWS = 200
 SPACES = " "
@@ -16,13 +16,17 @@ Rows = list[list[str]]
 
 
 class Layout(NamedTuple):
-    """`lines` lines of text, which hold `header` + 1 rows, come before the `body`."""
+    """`lines` lines of text, which hold `header` + 1 rows, come before the `body`.
+
+    With `row_names`, the first column holds R's names for the rows.
+    """
 
     separator: str
     header: int
     lines: int
     names: list[str]
     body: Rows
+    row_names: bool = False
 
 
 def folded(name: str) -> str:
@@ -34,6 +38,12 @@ def matches(row: list[str], wanted: Collection[str]) -> int:
     if not wanted:
         return 0
     return len({folded(cell) for cell in row} & {folded(name) for name in wanted})
+
+
+def kinds_by_position(names: list[str], kinds: Mapping[str, Kind]) -> list[Kind | None]:
+    """How each of a file's columns is to be read; None for one that was not named."""
+    declared = {folded(name): kind for name, kind in kinds.items()}
+    return [kinds.get(name) or declared.get(folded(name)) for name in names]
 
 
 def extent(row: list[str]) -> int:
@@ -82,15 +92,26 @@ def _split(lines: list[str], wanted: Collection[str], separator: str) -> Layout:
         return Layout(separator, 0, 1, [], [])
     header = find_header(rows, wanted)
     names, body = rows[header], rows[header + 1 :]
-    longer = [extent(row) == len(names) + 1 for row in body if any(row)]
-    if longer and all(longer) and _numbered([row[0] for row in body if any(row)]):
-        names = ["", *names]
-    return Layout(separator, header, ends[header], names, body)
+    layout = Layout(separator, header, ends[header], names, body)
+    return _with_row_names(layout, lines[layout.lines :])
 
 
-def _numbered(cells: list[str]) -> bool:
-    """R's row names. Without this proof, an extra cell could be half of a decimal comma."""
-    return cells == [str(number + 1) for number in range(len(cells))]
+def _with_row_names(layout: Layout, lines: list[str]) -> Layout:
+    """R's write.table starts each row with its name, and gives those no cell in the header."""
+    rows = [row for row in layout.body if any(row)]
+    width = len(layout.names) + 1
+    full_rows = sum(extent(row) == width for row in rows)
+    if 2 * full_rows <= len(rows) or any(len(row) < width or extent(row) > width for row in rows):
+        return layout
+    firsts = [row[0] for row in rows]
+    if firsts == [str(number + 1) for number in range(len(rows))]:
+        return layout._replace(names=["", *layout.names])
+    # An extra cell could also be half of a decimal comma, or of a label with a space in it.
+    quoted = all(line.startswith('"') for line in lines if line)
+    may_be_half = layout.separator == "," or (layout.separator == SPACES and not quoted)
+    if may_be_half or len(set(firsts)) < len(firsts):
+        return layout
+    return layout._replace(names=["", *layout.names], row_names=True)
 
 
 def _merit(layout: Layout, wanted: Collection[str]) -> tuple[int, ...]:

@@ -1,10 +1,8 @@
 """A file as people save it, to a clean frame or to a message that names the cause."""
 
-import io
 from collections.abc import Iterable
 from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +10,15 @@ import pandas as pd
 
 from countbayes.errors import InputError, check_choice, listed, suggest, warn
 from countbayes.numerics import Array
-from countbayes.tables import cells, formats
+from countbayes.tables import cells, conversion, formats
 from countbayes.tables.cells import Kind, Text
 from countbayes.tables.folder import read_folder
 from countbayes.tables.layout import folded
+from countbayes.tables.matrix_market import read_matrix
+from countbayes.tables.parquet import from_parquet
+from countbayes.tables.paths import expanded
 from countbayes.tables.totals import totals_row
+from countbayes.tables.workbook import from_workbook
 
 Names = str | Iterable[str]
 
@@ -62,12 +64,12 @@ def read_table(
 
     Rows are labelled by their number in the file, so that a fit's messages point into it. Title
     rows, empty rows and a totals row are left out. The columns named in `numbers` must hold
-    numbers and those in `text` stay as typed; both match in any letter case. A file whose name
-    ends in .mtx or .mtx.gz is read as Matrix Market, and gives a matrix for `shrink_columns`.
-    A folder of Parquet files gives a Dask frame.
+    numbers and those in `text` stay as typed; both match in any letter case. Dates become
+    datetime64. A file whose name ends in .mtx or .mtx.gz is read as Matrix Market, and gives a
+    matrix for `shrink_columns`. A folder of Parquet files gives a Dask frame.
     """
     if str(source).lower().endswith((".mtx", ".mtx.gz")):
-        return _read_matrix(source)
+        return read_matrix(source)
     kinds: dict[str, Kind] = {}
     kinds.update(dict.fromkeys([numbers] if isinstance(numbers, str) else numbers, "number"))
     kinds.update(dict.fromkeys([text] if isinstance(text, str) else text, "text"))
@@ -75,16 +77,6 @@ def read_table(
         source, kinds, others=True, encoding=encoding, separator=separator, decimal=decimal,
         sheet=sheet, keep_totals=keep_totals,
     )  # fmt: skip
-
-
-def _read_matrix(source: str | PathLike[str]) -> Any:
-    from scipy.io import mmread
-
-    data = formats.read_bytes(source)
-    try:
-        return mmread(io.BytesIO(data), spmatrix=False)
-    except (ValueError, OverflowError, MemoryError) as error:
-        raise InputError(f"{str(source)!r} is not a Matrix Market file: {error}") from None
 
 
 def read_columns(
@@ -101,17 +93,17 @@ def read_columns(
     """The columns in `kinds` and, if `others`, the rest. Unused columns cannot cause an error."""
     if decimal is not None:
         check_choice("decimal mark", decimal, [".", ","])
-    if source != "-" and (folder := Path(source).expanduser()).is_dir():
-        return read_folder(folder, partial(_folder_columns, kinds, others))
+    if source != "-" and (folder := expanded(source)).is_dir():
+        return read_folder(folder, kinds, others, partial(_folder_columns, kinds, others))
     data = formats.read_bytes(source)
     if data.startswith(b"PAR1"):
-        raw = formats.from_parquet(data)
+        raw = from_parquet(data, kinds, others)
     elif data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raw = formats.from_workbook(data, kinds, sheet)
+        raw = from_workbook(data, kinds, sheet)
     else:
         raw = formats.from_text(data, kinds, encoding, separator, decimal)
     body = _data_rows(raw)
-    positions = _positions(raw.names, body, kinds, others)
+    positions = _positions(raw.names, body, kinds, others, raw.row_names)
     parsed, numbers = {}, {}
     for name, position in positions.items():
         column = body.columns[position]
@@ -132,15 +124,23 @@ def read_columns(
     table = {}
     for name, position in positions.items():
         column, kind = body.columns[position], kinds.get(name, "any")
-        if kind == "text":
-            text = column if isinstance(column, Text) else Text.of(cells.whole_if_possible(column))
-            column = text.by_row(text.distinct)
-        elif isinstance(column, Text):
-            column = cells.settle(column.without(cells.MISSING), parsed[name], name, kind)
+        if isinstance(column, Text):
+            column = conversion.from_text(column, parsed.get(name), name, kind)
+        else:
+            column = conversion.from_typed(column, name, kind)
         table[name] = cells.whole_if_possible(column)
     frame = pd.DataFrame(table)
-    frame.index = frame.index.rename("row")
+    frame.index = (_row_names(body) if raw.row_names else frame.index).rename("row")
     return frame
+
+
+def _row_names(body: _Body) -> pd.Index:
+    """R's are all filled and distinct. Any other first column is one that lacks a name."""
+    names = body.cells(0)
+    unfit = (names.isna() | names.duplicated()).to_numpy()
+    if unfit.any():
+        raise InputError(formats.too_many_cells(body.rows[unfit][0]))
+    return pd.Index(names)
 
 
 def _folder_columns(
@@ -173,7 +173,7 @@ def _data_rows(raw: formats.Cells) -> _Body:
 
 
 def _positions(
-    header: list[str], body: _Body, kinds: dict[str, Kind], others: bool
+    header: list[str], body: _Body, kinds: dict[str, Kind], others: bool, row_names: bool = False
 ) -> dict[str, int]:
     """Where each column is, in the file's order, under the spelling that was asked for."""
     named = [name for name in header if name]
@@ -195,7 +195,9 @@ def _positions(
             raise InputError(f"The file has several columns named {name!r}. Rename one.")
         if name:
             chosen[name] = position
-        else:  # usually row numbers, which must not slip into a formula's "."
+        elif (
+            position or not row_names
+        ):  # usually row numbers, which must not slip into a formula's "."
             first = listed(map(str, body.cells(position).dropna().head(2)))
             warn(f"Column {position + 1} ({first}, ...) has no name and was left out.")
     return dict(sorted(chosen.items(), key=lambda item: item[1]))
