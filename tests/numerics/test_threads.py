@@ -1,6 +1,8 @@
 import multiprocessing
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import countbayes as cb
-from countbayes.numerics import generator, threads
+from countbayes.numerics import blas, cores, generator, threads
 
 TERMS = np.random.default_rng(0).standard_cauchy((100, 50))
 
@@ -100,6 +102,91 @@ def test_blas_is_limited_and_restored_from_whichever_thread_calls():
         assert pool.submit(limited).result() <= {1}
         assert limited() <= {1}
     assert blas_threads() == before
+
+
+class Library:
+    """A BLAS whose limit lives in `scope`: for each thread, as MKL's, or for the process."""
+
+    def __init__(self, scope):
+        self.scope = scope
+
+    def get_num_threads(self):
+        return getattr(self.scope, "limit", 8)
+
+    def set_num_threads(self, limit):
+        self.scope.limit = limit
+
+
+@pytest.fixture
+def limits(monkeypatch):
+    """The calling thread's limits in one library of each kind."""
+    libraries = [Library(threading.local()), Library(SimpleNamespace())]
+    monkeypatch.setattr(blas, "_libraries", lambda: libraries)
+    monkeypatch.setattr(blas, "_holders", blas._Holders())
+    return lambda: [library.get_num_threads() for library in libraries]
+
+
+def test_helper_threads_limit_blas_too(limits):
+    barrier = threading.Barrier(3, timeout=20)
+
+    def on_three_threads():
+        return threads.threaded_map(lambda _: (barrier.wait(), limits())[1], range(3))
+
+    on_three_threads()
+    assert limits() == [8, 8]
+    assert threads.numerical(on_three_threads)() == [[1, 1]] * 3
+    assert limits() == [8, 8]
+
+
+def test_overlapping_callers_each_limit_and_restore_blas(limits):
+    entered, may_leave = threading.Event(), threading.Event()
+
+    @threads.numerical
+    def second():
+        entered.set()
+        assert may_leave.wait(20)
+        return limits()
+
+    @threads.numerical
+    def first(pool):
+        future = pool.submit(second)
+        assert entered.wait(20)
+        return future
+
+    with ThreadPoolExecutor(1) as pool:
+        future = first(pool)
+        between = limits()
+        may_leave.set()
+        assert future.result() == [1, 1]
+        assert pool.submit(limits).result() == [8, 8]
+    assert between == [8, 1]
+    assert limits() == [8, 8]
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "250000 100000"}, 3),
+        ("0::/", {"cpu.max": "10000 100000"}, 1),
+        ("0::/", {"cpu.max": "max 100000"}, 64),
+        ("0::/", {"cpu.max": "9900000 100000"}, 64),
+        ("0::/pod/app", {"pod/cpu.max": "200000 100000", "pod/app/cpu.max": "max 100000"}, 2),
+        ("3:cpu,cpuacct:/docker/1", {"cpu/cpu.cfs_quota_us": "4", "cpu/cpu.cfs_period_us": "1"}, 4),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+        (None, {}, 64),
+    ],
+)
+def test_a_cpu_quota_limits_the_threads(tmp_path, monkeypatch, membership, files, expected):
+    for name, content in (files | ({"cgroup": membership} if membership else {})).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content + "\n")
+    monkeypatch.setattr(cores, "_MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr(cores, "_CONTROL_GROUPS", tmp_path)
+    monkeypatch.setattr(cores, "_quotas", cores._quotas.__wrapped__)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert threads.thread_count() == 3
+    monkeypatch.delenv("COUNTBAYES_THREADS")
+    assert threads.thread_count() == expected
 
 
 @settings(derandomize=True)

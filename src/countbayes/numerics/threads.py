@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
-import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller finds it)
-from threadpoolctl import ThreadpoolController
+
+from countbayes.numerics import blas
+from countbayes.numerics.cores import usable_cores
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -25,9 +26,6 @@ class _Process:
 
     def __init__(self) -> None:
         self.pool = ThreadPoolExecutor(_RUNS, thread_name_prefix="countbayes")
-        self.lock = threading.Lock()
-        self.holders = 0
-        self.blas_threads: list[int] = []
         self.local = threading.local()
 
 
@@ -36,24 +34,12 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: vars(_process).update(vars(_Process())))
 
 
-@functools.cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas").lib_controllers
-
-
-def _set_blas_threads(counts: list[int]) -> None:
-    for library, count in zip(_blas(), counts, strict=True):
-        library.set_num_threads(count)
-        # From threadpoolctl 3.8 the first thread to set a limit locks the others out until this.
-        getattr(library, "clear_controlling_thread", lambda: None)()
-
-
 def thread_count() -> int:
     """`COUNTBAYES_THREADS`, or the cores that this process may use."""
     chosen = os.environ.get("COUNTBAYES_THREADS", "")
     if chosen.isdigit() and int(chosen) > 0:
         return int(chosen)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return usable_cores()
 
 
 def numerical(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
@@ -64,19 +50,12 @@ def numerical(function: Callable[Arguments, Value]) -> Callable[Arguments, Value
 
     @functools.wraps(function)
     def wrapped(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Value:
-        with _process.lock:
-            if _process.holders == 0:
-                _process.blas_threads = [library.get_num_threads() for library in _blas()]
-                _set_blas_threads([1] * len(_blas()))
-            _process.holders += 1
+        limits = blas.hold()
         try:
             with np.errstate(all="ignore"):
                 return function(*args, **kwargs)
         finally:
-            with _process.lock:
-                _process.holders -= 1
-                if _process.holders == 0:
-                    _set_blas_threads(_process.blas_threads)
+            blas.release(limits)
 
     return wrapped
 
@@ -106,7 +85,11 @@ def threaded_map(function: Callable[[Item], Value], items: Sequence[Item]) -> li
         finally:
             waiting.clear()  # after an error or Ctrl-C the other threads stop too
 
-    helpers = [_process.pool.submit(work) for _ in range(min(thread_count(), len(items)) - 1)]
+    def assist() -> None:
+        blas.limit_helper()
+        work()
+
+    helpers = [_process.pool.submit(assist) for _ in range(min(thread_count(), len(items)) - 1)]
     work()
     for helper in helpers:
         if not helper.cancel():
