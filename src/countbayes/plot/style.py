@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-from matplotlib import font_manager
+from matplotlib import font_manager, rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
@@ -128,6 +128,10 @@ def finish(first: Axes) -> Figure:
             entries.values(), entries, loc="outside upper center", frameon=False, fontsize=9,
             ncols=4 if len("".join(entries)) < 60 else 2,
         )  # fmt: skip
+    # Labels are written for matplotlib's own text: LaTeX would choke on a _ or a %, or be absent.
+    if rcParams["text.usetex"]:
+        for text in figure.findobj(Text):
+            text.set_usetex(False)
     installed = {font.name for font in font_manager.fontManager.ttflist}
     fallbacks = [name for name in _WIDE_FONTS if name in installed]
     for text in figure.findobj(Text) if fallbacks else []:

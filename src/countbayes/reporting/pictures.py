@@ -2,6 +2,7 @@
 
 import io
 import re
+import threading
 import warnings
 
 import matplotlib
@@ -12,9 +13,13 @@ from matplotlib.lines import Line2D
 from countbayes.reporting.content import Picture
 
 _MOST_VECTOR_POINTS = 700
+# matplotlib's settings and Python's warning filters belong to the process. Two threads that
+# changed them at once would each restore what the other had set.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def picture(figure: Figure, caption: str) -> Picture:
+    """The figure as SVG. Lines of very many points are drawn as an image inside it."""
     for axes in figure.axes:
         for line in axes.findobj(Line2D):
             if np.size(line.get_xdata()) > _MOST_VECTOR_POINTS:
@@ -22,6 +27,7 @@ def picture(figure: Figure, caption: str) -> Picture:
     buffer = io.StringIO()
     # The salt keeps ids the same from run to run, and apart from figure to figure.
     with (
+        _ONE_AT_A_TIME,
         matplotlib.rc_context(
             {"svg.fonttype": "none", "svg.hashsalt": caption, "svg.image_inline": True}
         ),
