@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from countbayes.errors import InputError
 
@@ -16,8 +15,9 @@ def connected(address: str | None, source: str) -> Iterator[None]:
         yield
         return
     from countbayes.tables.formats import require
+    from countbayes.tables.paths import expanded
 
-    if not Path(source).expanduser().is_dir():
+    if not expanded(source).is_dir():
         raise InputError(
             "--scheduler needs a folder of Parquet files that the workers can read, and "
             f"{source!r} is no folder. Name one, or drop the option."

@@ -1,6 +1,7 @@
 """Where a command's rows come from, and where its results go."""
 
 import io
+import os
 import shlex
 import sys
 from dataclasses import asdict, dataclass
@@ -14,9 +15,10 @@ import countbayes as cb
 from countbayes.cli.terminal import NOT_CONVERGED, printable, tell, working
 from countbayes.errors import InputError, tail_probabilities
 from countbayes.results import format_number
-from countbayes.tables import writing
+from countbayes.tables import replacing, writing
 from countbayes.tables.cells import Kind
 from countbayes.tables.frames import is_dask
+from countbayes.tables.paths import expanded
 from countbayes.tables.reading import read_columns
 
 _MOST_PRINTED = 200
@@ -33,20 +35,26 @@ class Source:
 
     @property
     def is_folder(self) -> bool:
-        return Path(self.source).expanduser().is_dir()
+        return expanded(self.source).is_dir()
 
     def read(self, kinds: dict[str, Kind], *, others: bool = False) -> pd.DataFrame:
         with working("Reading"):
             return read_columns(kinds=kinds, others=others, **asdict(self))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Output:
     printed: str
     path: Path | None
     level: float
     model: Path | None = None
     report: Path | None = None
+
+    def __post_init__(self) -> None:
+        # Windows' shells leave a leading ~ to the program.
+        self.path = self.path and expanded(self.path)
+        self.model = self.model and expanded(self.model)
+        self.report = self.report and expanded(self.report)
 
     def check(self, source: Source, *other_inputs: Path) -> None:
         """Refuse now what would otherwise fail after the fit."""
@@ -56,18 +64,19 @@ class Output:
         for option, path in targets.items():
             if any(_same_file(path, str(name)) for name in (source.source, *other_inputs)):
                 raise InputError(f"{option} names the input file. Choose another name.")
-            if (
-                source.is_folder
-                and Path(source.source).expanduser().resolve() in path.resolve().parents
-            ):
+            if _is_standard_output(path):
+                raise InputError(
+                    f"{option} names standard output, where the table goes. Name a file."
+                )
+            if source.is_folder and expanded(source.source).resolve() in path.resolve().parents:
                 raise InputError(f"{option} lies inside the input folder. Choose another place.")
         if len({path.resolve() for path in targets.values()}) < len(targets):
             raise InputError(f"Give {' and '.join(targets)} different files.")
         for path in filter(None, [self.model, self.report]):
-            writing.check_writable(path)
+            replacing.check_writable(path)
         if self.path is not None:
             to_folder = source.is_folder and not self.path.suffix
-            (writing.check_new_folder if to_folder else writing.writer_for)(self.path)
+            (replacing.check_new_folder if to_folder else writing.writer_for)(self.path)
 
     def keep(self, fit: Any, **findings: Any) -> None:
         if self.model is not None:
@@ -107,7 +116,7 @@ def print_table(heading: list[str], table: pd.DataFrame) -> None:
     table = _first_partitions(table) if lazy else table
     shown = table if len(table) <= _MOST_PRINTED else table.head(20)
     with pd.option_context("display.unicode.east_asian_width", True):
-        body = writing.map_text(shown, printable).to_string(
+        body = writing.map_text(writing.times_as_text(shown), printable).to_string(
             index=False, float_format=format_number, na_rep="NA"
         )
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -134,6 +143,15 @@ def _first_partitions(table: Any) -> pd.DataFrame:
 
 def _same_file(path: Path, source: str) -> bool:
     try:
-        return path.samefile("/dev/stdin" if source == "-" else Path(source).expanduser())
+        return path.samefile("/dev/stdin" if source == "-" else expanded(source))
     except OSError:
         return False
+
+
+def _is_standard_output(path: Path) -> bool:
+    """A terminal or the null device can take both outputs; in a file or a pipe they would clash."""
+    try:
+        is_same = os.path.samestat(path.stat(), os.fstat(sys.stdout.fileno()))
+    except (OSError, AttributeError):  # no such file yet, or standard output is closed
+        return False
+    return is_same and not path.is_char_device()

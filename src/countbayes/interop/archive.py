@@ -1,5 +1,6 @@
 """The container of a saved fit: a ZIP file of one JSON document and NumPy arrays. No pickle."""
 
+import io
 import json
 import math
 import zipfile
@@ -11,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from countbayes.errors import InputError, check_limit
-from countbayes.tables.writing import replacing
+from countbayes.tables.replacing import replacing
 from countbayes.version import __version__
 
 FORMAT = 2
@@ -86,10 +87,9 @@ def read(path: Path) -> dict[str, Any]:
         def decode(saved: dict[str, Any]) -> Any:
             match saved:
                 case {"$array": name}:
-                    with archive.open(name) as member:
-                        array = np.lib.format.read_array(member, allow_pickle=False)
-                        member.read()  # reaching the end makes zipfile verify the checksum
-                    return array
+                    # Read whole, so that its checksum is verified before NumPy parses it.
+                    member = io.BytesIO(archive.read(name))
+                    return np.lib.format.read_array(member, allow_pickle=False)
                 case {"$sparse": [values, columns, starts, shape]}:
                     matrix = sparse.csr_array((values, columns, starts), shape=tuple(shape))
                     matrix.check_format()

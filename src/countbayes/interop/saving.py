@@ -18,6 +18,7 @@ from countbayes.regression.results.fit import RegressionFit
 from countbayes.shrinkage.columns import ColumnFits
 from countbayes.shrinkage.fit import ShrinkageFit
 from countbayes.shrinkage.mixture import GammaMixture
+from countbayes.tables.paths import expanded
 
 _PROPORTIONS = ("proportions", "log_likelihood", "optimality_gap", "converged")
 # A subclass comes before its base.
@@ -54,7 +55,7 @@ def save(fit: Any, path: str | Path, *, rows: bool = False) -> None:
     for kind, (cls, dump, _) in _KINDS.items():
         if isinstance(fit, cls):
             content = dump(fit, rows) if kind == "regression" else dump(fit)
-            return archive.write({"kind": kind, "fit": content}, Path(path).expanduser())
+            return archive.write({"kind": kind, "fit": content}, expanded(path))
     raise InputError(f"save takes a fit and then a path; it cannot save {described(fit)}.")
 
 
@@ -62,7 +63,7 @@ def save(fit: Any, path: str | Path, *, rows: bool = False) -> None:
 def load(path: str | Path) -> Any:
     """Open a fit that `save` wrote, in this or any earlier release. No code in the file runs."""
     try:
-        document = archive.read(Path(path).expanduser())
+        document = archive.read(expanded(path))
         return _KINDS[document["kind"]][2](migrations.upgraded(document))
     except InputError:
         raise

@@ -23,17 +23,17 @@ def from_typed(column: pd.Series, name: str, kind: Kind) -> pd.Series:
     """A column that has a type already. Dates that serve as labels become ISO 8601 text."""
     is_period = isinstance(column.dtype, pd.PeriodDtype)
     if kind == "text" or (is_period and kind == "category"):
-        return _as_text(column)
+        return as_text(column)
     if is_period or column.dtype.kind == "M":
         if kind == "number":
             filled = column.notna().to_numpy()
             refuse_rows(filled, column, name, column.index, NOT_A_NUMBER)
         times = dates.in_utc(column.dt.start_time if is_period else column).dt.as_unit("us")
-        return _as_text(times) if kind == "category" else times
+        return as_text(times) if kind == "category" else times
     return _whole_labels(column) if kind == "category" else column
 
 
-def _as_text(column: pd.Series) -> pd.Series:
+def as_text(column: pd.Series) -> pd.Series:
     """Value by value, so that 7 or a midnight reads alike whatever the other rows hold."""
     if column.dtype.kind == "M":
         column = column.astype("category").cat.rename_categories(dates.date_label)

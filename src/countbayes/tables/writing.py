@@ -4,10 +4,7 @@ import gzip
 import io
 import json
 import math
-import os
-import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +12,14 @@ import pandas as pd
 
 from countbayes.errors import InputError, check_limit, listed
 from countbayes.tables.cells import looks_numeric
+from countbayes.tables.conversion import as_text
 from countbayes.tables.formats import require
 from countbayes.tables.frames import is_dask
+from countbayes.tables.replacing import check_writable, replacing
+
+# A workbook's numbers have 15 digits, and its calendar is right only from this day on.
+_WORKBOOK_NUMBERS = 10**15
+_WORKBOOK_FIRST_DAY = pd.Timestamp("1900-03-01")
 
 
 def map_text(table: pd.DataFrame, change: Callable[[Any], Any]) -> pd.DataFrame:
@@ -29,6 +32,16 @@ def map_text(table: pd.DataFrame, change: Callable[[Any], Any]) -> pd.DataFrame:
     return pd.concat(columns, axis=1).rename(columns=changed)
 
 
+def times_as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """With dates in ISO 8601, and durations as pandas spells them."""
+    return _with_text(table, lambda column: column.dtype.kind in "Mm")
+
+
+def _with_text(table: pd.DataFrame, needs_text: Callable[[pd.Series], bool]) -> pd.DataFrame:
+    columns = [as_text(column) if needs_text(column) else column for _, column in table.items()]
+    return pd.concat(columns, axis=1).set_axis(table.columns, axis=1)
+
+
 def csv_text(table: pd.DataFrame, separator: str = ",") -> str:
     """A leading apostrophe marks text that a spreadsheet would otherwise run as a formula."""
 
@@ -36,11 +49,13 @@ def csv_text(table: pd.DataFrame, separator: str = ",") -> str:
         runs = text.startswith(("=", "+", "-", "@", "\t", "\r")) and not looks_numeric(text)
         return "'" + text if runs else text
 
-    return str(map_text(table, inert).to_csv(index=False, sep=separator, lineterminator="\n"))
+    table = map_text(times_as_text(table), inert)
+    return str(table.to_csv(index=False, sep=separator, lineterminator="\n"))
 
 
 def json_text(table: pd.DataFrame) -> str:
     """A list of rows at full precision. JSON has no NaN or infinity, so those are null."""
+    table = times_as_text(table)
     known = table.notna() & ~table.isin([math.inf, -math.inf])
     rows = table.astype(object).where(known, None).to_dict("records")
     return "[\n" + ",\n".join(json.dumps(row, ensure_ascii=False) for row in rows) + "\n]\n"
@@ -51,10 +66,24 @@ def _for_excel(text: str) -> bytes:
     return text.encode("utf-8" if text.isascii() else "utf-8-sig")
 
 
+def _is_beyond_workbooks(column: pd.Series) -> bool:
+    """Whether a workbook's own numbers and dates would change the values."""
+    if column.dtype.kind == "M":
+        return column.dt.tz is not None or bool((column < _WORKBOOK_FIRST_DAY).any())
+    if column.dtype.kind in "iu":
+        return bool((column.astype(float).abs() >= _WORKBOOK_NUMBERS).any())
+    return bool(column.dtype.kind == "m")
+
+
 def _workbook(table: pd.DataFrame) -> bytes:
     check_limit("rows in a workbook", len(table), 1_048_575, "Write CSV or Parquet instead.")
+    table = _with_text(table, _is_beyond_workbooks)
+    for name, times in table.select_dtypes("datetime").items():
+        if times.equals(times.dt.normalize()):
+            table[name] = times.dt.date  # shown without a time of day
     buffer = io.BytesIO()
-    with pd.ExcelWriter(buffer, engine="xlsxwriter") as writer:
+    options = {"options": {"in_memory": True}}  # its own temporary files could be left behind
+    with pd.ExcelWriter(buffer, engine="xlsxwriter", engine_kwargs=options) as writer:
         sheet = writer.book.add_worksheet("countbayes")
         # By default the writer turns some strings into formulas and links.
         sheet.add_write_handler(
@@ -74,13 +103,6 @@ _WRITERS: dict[str, tuple[Callable[[pd.DataFrame], bytes], str | None]] = {
     ".xlsx": (_workbook, "xlsxwriter"),
     ".parquet": (lambda table: table.to_parquet(index=False), "pyarrow"),
 }
-
-
-def check_writable(path: Path) -> None:
-    if path.is_dir():
-        raise InputError(f"Cannot write {str(path)!r}: it is a folder. Name a file.")
-    if not path.parent.is_dir():
-        raise InputError(f"Cannot write {str(path)!r}: its folder does not exist.")
 
 
 def writer_for(path: Path) -> Callable[[pd.DataFrame], bytes]:
@@ -103,43 +125,10 @@ def write_whole(content: bytes, path: Path) -> None:
         partial.write_bytes(content)
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A file beside `path` that is then renamed, so that a failure leaves an earlier one whole."""
-    target = path.resolve()
-    partial = _beside(target)
-    try:
-        try:
-            yield partial
-            if target.exists():
-                shutil.copymode(target, partial)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write {str(path)!r}: {error.strerror}.") from None
-
-
-def check_new_folder(path: Path) -> None:
-    if path.exists():
-        raise InputError(f"Cannot write the folder {str(path)!r}: it exists. Name a new one.")
-    check_writable(path)
-
-
 def write_folder(table: Any, path: Path) -> None:
     """A frame as Parquet files, written by its workers. The folder appears only when whole."""
     import dask.dataframe as dd
 
     table = table if is_dask(table) else dd.from_pandas(table.reset_index(drop=True), 1)
-    partial = _beside(path.resolve())
-    try:
+    with replacing(path) as partial:
         table.to_parquet(partial, write_index=False, schema=None)
-        partial.rename(path)
-    except OSError as error:
-        raise InputError(f"Cannot write {str(path)!r}: {error.strerror}.") from None
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-
-
-def _beside(target: Path) -> Path:
-    return target.with_name(f".countbayes-{os.urandom(6).hex()}.partial")
