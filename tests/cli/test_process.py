@@ -222,7 +222,7 @@ def test_dates_and_long_ids_in_every_format(extension, days):
     assert list(map(int, found["id"])) == ids
 
 
-def test_a_date_that_is_both_id_and_covariate_is_printed_in_iso_form():
+def test_a_date_is_printed_as_typed_unless_the_model_reads_it():
     Path("days.csv").write_text("day,n\n02/01/2024,3\n13/01/2024,9\n")
     cb.save(cb.regress("n ~ 1", {"n": [3, 9]}, family="poisson", method="mle"), "fit.cb")
     printed = run("predict", "fit.cb", "days.csv", "--id", "day", "--format", "csv").stdout

@@ -6,6 +6,8 @@ import socket
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
@@ -74,6 +76,23 @@ def test_sub_folders_become_columns_and_long_files_are_cut(rows, monkeypatch):
     assert found.npartitions > 8
     totals = found.groupby("g")["y"].sum().compute().to_dict()
     assert totals == rows.groupby("g")["y"].sum().to_dict()
+
+
+@pytest.mark.parametrize("formula", ["y ~ dose + price", "y ~ C(day)", "y ~ risk"])
+def test_keys_and_parquet_types_fit_as_from_one_file(rows, formula, cluster):
+    table = pl.from_pandas(rows[:120]).select(
+        "y",
+        dose=pl.col("k") / 2,
+        price=pl.col("t").cast(pl.Decimal(9, 2)),
+        day=(19_000 + pl.col("w")).cast(pl.Date),
+        risk=pl.Series(["mid", "high", "low"] * 40, dtype=pl.Enum(["low", "mid", "high"])),
+    )
+    table.write_parquet("typed.parquet")
+    pq.write_to_dataset(pq.read_table("typed.parquet"), "typed", partition_cols=["dose", "day"])
+    model = (formula, "--family", "poisson", "--method", "mle")
+    found = table_of("regress", "typed", *model, "--scheduler", cluster.scheduler_address)
+    pd.testing.assert_frame_equal(found, table_of("regress", "typed.parquet", *model), rtol=1e-8)
+    assert len(found) <= 4
 
 
 def test_bad_input_leaves_nothing_behind(tmp_path, monkeypatch):

@@ -71,6 +71,13 @@ def test_not_available_is_a_missing_value(read):
     assert str(read([["cases", "x"], [1, 1.5], [2, "#N/A"]])["x"]) == "[1.5, nan]"
 
 
+def test_numbers_typed_as_text_share_one_decimal_mark(read):
+    rows = [["cases", "years", "dose"], ["1.500", "1,5", 0.125], [7, "2,5", None], [2, 1.125, 2.5]]
+    expected = {"cases": [1500, 7, 2], "years": [1.5, 2.5, 1.125], "dose": [0.125, 0.125, 2.5]}
+    assert read(rows, ["C2:C3"]) == expected
+    assert read(rows, ["C2:C3"], decimal=",") == expected
+
+
 def test_a_hidden_sheet_is_read_only_by_name(read):
     rows = [["cases"], [1], [2]]
     assert read(rows, hidden=["cases", 8, 9], numbers="cases") == {"cases": [1, 2]}

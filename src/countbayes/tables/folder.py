@@ -49,7 +49,7 @@ def read_folder(
         starts[:-1],
         [keys.iloc[[number]] for number in range(len(pieces))],
         args=[schema, wanted],
-        meta=_tidy(_no_rows(pieces[0], schema), 1, keys, wanted),
+        meta=_tidy(_no_rows(pieces[0], schema, wanted), 1, keys, wanted),
         divisions=[*starts[:-1], starts[-1] - 1],
         enforce_metadata=False,
     )
@@ -87,15 +87,15 @@ def _read_key(typed: pd.Series, name: str, kind: Kind) -> pd.Series:
     return cells.whole_if_possible(conversion.from_text(text, numbers, name, kind))
 
 
-def _no_rows(piece: Any, schema: Any) -> Any:
+def _no_rows(piece: Any, schema: Any, wanted: _Wanted) -> Any:
     """An empty table. Ordered levels are not in the schema, so they are taken from `piece`."""
     table = schema.empty_table()
+    sources = {source for source, _ in wanted.values()}
     for position, field in enumerate(schema):
-        if getattr(field.type, "ordered", False):
-            levels = _load(
-                piece.subset(row_group_ids=[piece.row_groups[0].id]), schema, [field.name]
-            )
-            table = table.set_column(position, field, levels[0].chunks[0][:0])
+        if field.name in sources and getattr(field.type, "ordered", False):
+            first_rows = piece.subset(row_group_ids=[piece.row_groups[0].id])
+            values = _load(first_rows, schema, [field.name]).column(0).combine_chunks()
+            table = table.set_column(position, field, values[:0])
     return table
 
 

@@ -99,7 +99,7 @@ def read_columns(
     if data.startswith(b"PAR1"):
         raw = from_parquet(data, kinds, others)
     elif data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raw = from_workbook(data, kinds, sheet)
+        raw = from_workbook(data, kinds, sheet, decimal)
     else:
         raw = formats.from_text(data, kinds, encoding, separator, decimal)
     body = _data_rows(raw)

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 from countbayes.errors import InputError, check_choice, listed, warn
 from countbayes.numerics import Array
 from countbayes.tables import layout
-from countbayes.tables.cells import LARGEST_EXACT, Kind
+from countbayes.tables.cells import LARGEST_EXACT, Kind, decimal_mark
 from countbayes.tables.formats import Cells, require
 
 # The first and the last cell of a merged range, each as (row, column) from 0.
@@ -22,11 +23,13 @@ class _Sheet(NamedTuple):
     merged: list[_Range]
 
 
-def from_workbook(data: bytes, kinds: Mapping[str, Kind], sheet: str | None) -> Cells:
+def from_workbook(
+    data: bytes, kinds: Mapping[str, Kind], sheet: str | None, decimal: str | None
+) -> Cells:
     """The named `sheet`, or else the first visible one with the most of the wanted columns."""
     require("python_calamine")
     sheets = _load(data, sheet)
-    tables = {name: _table(found, kinds) for name, found in sheets.items() if found.values}
+    tables = {name: _table(found, kinds, decimal) for name, found in sheets.items() if found.values}
     if not tables:
         raise InputError("The sheet is empty.")
     hits = {name: layout.matches(table.names, kinds) for name, table in tables.items()}
@@ -76,7 +79,7 @@ def _cell_text(value: Any) -> str:
     return str(value).strip()
 
 
-def _table(sheet: _Sheet, kinds: Mapping[str, Kind]) -> Cells:
+def _table(sheet: _Sheet, kinds: Mapping[str, Kind], decimal: str | None) -> Cells:
     grid = np.array([list(map(_cell_text, row)) for row in sheet.values], dtype=object)
     filled = np.count_nonzero(grid != "", axis=1)
     height, width = grid.shape
@@ -85,9 +88,26 @@ def _table(sheet: _Sheet, kinds: Mapping[str, Kind]) -> Cells:
     ]
     _fill_down(grid, merged, filled)
     header = layout.find_header(grid[: layout.SAMPLE_ROWS].tolist(), kinds)
+    mark = _unify_decimal_mark(grid, sheet, header, kinds, decimal)
+    _fill_down(grid, merged, filled)  # again, as a number may have a new spelling
     _fill_across(grid, merged, filled, header)
     body = pd.DataFrame(grid, index=pd.RangeIndex(1, height + 1)).iloc[header + 1 :]
-    return Cells(grid[header].tolist(), body, ".")
+    return Cells(grid[header].tolist(), body, mark)
+
+
+def _unify_decimal_mark(
+    grid: Array, sheet: _Sheet, header: int, kinds: Mapping[str, Kind], decimal: str | None
+) -> str:
+    """The mark of the numbers that were typed as text. True numbers are spelled with it too."""
+    declared = layout.kinds_by_position(grid[header].tolist(), kinds)
+    columns = [position for position, kind in enumerate(declared) if kind != "text"]
+    sample = (row[at] for row in sheet.values[header + 1 : layout.SAMPLE_ROWS] for at in columns)
+    mark = decimal or decimal_mark(cell.strip() for cell in sample if isinstance(cell, str)) or "."
+    if mark == ",":
+        for row, column in product(range(header + 1, len(grid)), columns):
+            if isinstance(sheet.values[row][column], float):
+                grid[row, column] = grid[row, column].replace(".", ",")
+    return mark
 
 
 def _fill_down(grid: Array, merged: list[_Range], filled: Array) -> None:
