@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from calibration import auto, ranks
+from calibration import auto, coverage, ranks
 from calibration.cells import MCMC, METROPOLIS
 from calibration.families import FAMILIES
 from calibration.findings import Finding, Mapper
@@ -76,8 +76,14 @@ def lenient_auto(seed: int = 0) -> Finding:
     return auto.check('Planted: `"auto"` always keeps Laplace', problems, seed, method="laplace")
 
 
+def unwidened(sets: int, seed: int = 0, mapper: Mapper = map) -> Finding:
+    title, cases = "Planted: the model's own errors", ["a variance that follows the covariate"]
+    return coverage.check(title, cases, sets, seed, mapper, errors="model")
+
+
 def check(sets: int, seed: int = 0, mapper: Mapper = map) -> list[Finding]:
     findings = [
         ranks.check(f"Planted: {name}", cells, sets, seed, mapper) for name, cells in CELLS.items()
     ]
-    return [replace(found, planted=True, remark="") for found in [*findings, lenient_auto(seed)]]
+    findings += [lenient_auto(seed), unwidened(sets, seed, mapper)]
+    return [replace(found, planted=True, remark="") for found in findings]

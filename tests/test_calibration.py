@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from calibration import auto, cells, p_values, planted, ranks
+from calibration import auto, cells, coverage, p_values, planted, ranks
 from calibration.__main__ import main
 from calibration.families import FAMILIES, Counts
 from calibration.findings import Finding, markdown, threshold
@@ -32,6 +32,11 @@ def assert_well(finding):
 def test_ranks_and_predictions_are_calibrated(scenarios, options, sets):
     chosen = [ranks.Cell(s, options, predicts=s.family == "poisson") for s in scenarios]
     assert_well(ranks.check("ranks", chosen, sets))
+
+
+def test_the_defaults_intervals_cover_and_the_models_own_do_not():
+    assert_well(coverage.check("coverage", ["a heavy tail", "clusters"], 40))
+    assert planted.unwidened(120).smallest < CAUGHT
 
 
 def test_auto_is_accurate_where_it_only_just_keeps_laplace():

@@ -191,3 +191,23 @@ def test_only_sums_come_back(rows, split, monkeypatch):
 def test_refusals_name_the_cause(call, message, rows, split):
     with pytest.raises(cb.InputError, match=message):
         call(split(rows))
+
+
+@pytest.mark.parametrize(
+    "errors", ["robust", cb.Clustered("unit"), cb.Clustered("unit", "g"), cb.Serial("unit")]
+)
+def test_errors_are_those_of_the_whole_table(errors, rows, split):
+    options = {"exposure": "t", "weights": "w", "method": "laplace", "errors": errors}
+    fit, wanted = both("y ~ x * g + year + I(year**2)", rows, split(rows), **options)
+    assert fit.heading() == wanted.heading()
+    assert fit.predict().total().mean() == pytest.approx(wanted.predict().total().mean(), rel=2e-3)
+
+
+def test_booleans_orders_dates_and_cycles_are_those_of_the_whole_table(rows, split):
+    table = rows.assign(
+        big=rows["x"] > 0,
+        risk=pd.Categorical(rows["g"], list("dbca"), ordered=True),
+        day=pd.Timestamp("2020") + pd.to_timedelta(rows["unit"], "D"),
+    )
+    formula = "y ~ big:year + I(risk > 'b') + day + cc(k, df=3) + bs(x, df=4)"
+    both(formula, table, split(table), weights="w", family="poisson", method="mle")

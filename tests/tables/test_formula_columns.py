@@ -169,3 +169,8 @@ def test_only_the_used_columns_are_read():
     fit = mle("y ~ x", table)
     np.testing.assert_allclose(fit.expected(table), mle("y ~ x").expected())
     assert fit.check().summary()["passed"].all()
+
+
+def test_dates_in_another_spelling_do_not_become_a_factor():
+    with pytest.raises(cb.InputError, match="to_datetime"):
+        mle("y ~ day", TABLE.assign(day=DAYS.strftime("%d/%m/%Y")))

@@ -41,7 +41,7 @@ Ids = Annotated[
 Encoding = Annotated[str, option("NAME", "The file's text encoding, such as cp1252 or utf-16.")]
 Separator = Annotated[str | None, option("CHAR", "A character, tab or space. Found if left out.")]
 Decimal = Annotated[str | None, option("MARK", "The decimal mark, . or , where it is in doubt.")]
-Sheet = Annotated[str | None, option("NAME", "The workbook's sheet.")]
+Sheet = Annotated[str | None, option("NAME", "The workbook's sheet, which may be a hidden one.")]
 KeepTotals = Annotated[
     bool, typer.Option("--keep-totals", help="Keep rows that look like totals of other rows.")
 ]

@@ -19,6 +19,7 @@ from countbayes.errors import InputError, check_limit, listed
 from countbayes.numerics import Array
 from countbayes.tables import expressions, splines
 from countbayes.tables.columns import numeric_column, refuse_rows
+from countbayes.tables.date_cells import refuse_dates_as_text
 from countbayes.tables.dates import as_days
 from countbayes.tables.formula import Factor, Formula
 from countbayes.tables.grouping import label_text, learn_levels, match_levels
@@ -168,6 +169,8 @@ class Encoder:
         if isinstance(values, pd.Series) and (days := as_days(values)) is not None:
             return days
         labelled = factor.name not in self.numeric and _is_factor(values)
+        if labelled and not isinstance(values.dtype, pd.CategoricalDtype):
+            refuse_dates_as_text(values)
         return expressions.Categorical(values) if labelled else values
 
     def _evaluate(self, factor: Factor, frame: pd.DataFrame) -> _Coded | _Numbers:
@@ -287,7 +290,8 @@ def _contrast(name: str, factor: _Coded, reduced: bool) -> tuple[list[str], Any]
         pattern = factor.contrasts.get_factor_format(factor.levels, reduced_rank=reduced)
     except (ValueError, AttributeError) as error:
         raise InputError(f"Cannot use the contrasts in {name!r}: {error}") from None
-    return [pattern.format(name=name, field=key) for key in fields], sparse.csr_array(coding)
+    keys = (label_text(key) if isinstance(key, pd.Timestamp) else key for key in fields)
+    return [pattern.format(name=name, field=key) for key in keys], sparse.csr_array(coding)
 
 
 def _interaction(parts: list[tuple[str, Any, bool]], names: list[str], rows: int) -> list[Piece]:

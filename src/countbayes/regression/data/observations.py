@@ -286,7 +286,7 @@ def _with_typical(
     else:
         chosen = slice(-position % stride, None, stride)
     typical = selection.table.take(np.flatnonzero(selection.complete)[chosen])
-    return replace(observe(selection), typical=typical[reader.covariates])
+    return replace(observe(selection), typical=typical[reader.covariates].copy())
 
 
 def _observe(

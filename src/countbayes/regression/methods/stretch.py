@@ -13,9 +13,9 @@ from scipy import linalg, special
 from countbayes.numerics import Array
 from countbayes.regression.methods.scores import RowSums
 
-# An excess variance counts once it is this many of its own chance SDs. A direction is one of many,
-# so it needs more than Pearson's ratio does. Both keep a true model's intervals within 5%.
-_DIRECTION_CAUTION, _PEARSON_CAUTION = 1.5, 0.3
+# An excess variance counts once it is this many of its own chance SDs: for Pearson's ratio, and for
+# one direction among very many. These keep a true model's intervals within 5% of its own.
+_PEARSON_CAUTION, _DIRECTION_CAUTION = 0.4, 1.6
 # A cluster that has its own coefficient shows no variance in it: none at all for the MLE, and
 # just the prior's pull otherwise. Below these shares of the model's variance, that one is kept.
 _UNSEEN, _UNSEEN_WITH_PRIOR = 1e-6, 0.05
@@ -97,13 +97,16 @@ def widened(excess: Array, noise: Array, doubt: float = 0.0) -> Array:
     """I, and the positive part of the `excess` so far as chance does not explain it."""
     sizes, axes = np.linalg.eigh(excess)
     chances = (axes * (noise @ axes)).sum(0)
-    kept = _beyond_chance(sizes, chances, _DIRECTION_CAUTION + doubt)
+    # The more directions there are, the larger is the largest by chance.
+    caution = max(_PEARSON_CAUTION, _DIRECTION_CAUTION * (1 - 1 / len(axes)))
+    kept = _beyond_chance(sizes, chances, caution + doubt)
     return np.asarray(np.eye(len(axes)) + (axes * kept) @ axes.T)
 
 
 def _beyond_chance(excess: Array, chance_variance: Array, caution: float) -> Array:
-    """Breiman's garrote: a small excess becomes 0, and a clear one is kept almost whole."""
-    return np.where(excess > 0, np.maximum(excess - caution**2 * chance_variance / excess, 0), 0)
+    """A small excess becomes 0, and a clear one is kept almost whole."""
+    share = 1 - (caution**2 * chance_variance / excess**2) ** 2
+    return np.where(excess > 0, excess * share.clip(0), 0)
 
 
 def sandwich_covariance(white: White, meat: Array) -> Array:

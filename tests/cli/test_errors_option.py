@@ -1,0 +1,52 @@
+"""`countbayes regress --errors`."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import countbayes as cb
+from countbayes.cli import app
+
+
+@pytest.fixture
+def rows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = cb.simulate.claims(300, theta=1, seed=0)
+    table["fleet"] = np.arange(300) // 10
+    table["day"] = pd.date_range("2020", periods=300)
+    table.assign(day=table["day"].dt.strftime("%d/%m/%Y")).to_csv("rows.csv", index=False)
+    return table
+
+
+def run(*options, formula="claims ~ age"):
+    arguments = ["regress", "rows.csv", formula, "--method", "mle", "--format", "csv", *options]
+    return CliRunner().invoke(app, arguments)
+
+
+@pytest.mark.parametrize(
+    ("spec", "errors"),
+    [
+        ("model", "model"),
+        ("Clustered:Fleet", cb.Clustered("fleet")),
+        ("clustered:fleet, region", cb.Clustered("fleet", "region")),
+        ("serial:day", cb.Serial("day")),
+        ("serial:day,3", cb.Serial("day", lags=3)),
+    ],
+)
+def test_the_option_gives_pythons_errors(spec, errors, rows):
+    wanted = cb.regress("claims ~ age", rows, method="mle", errors=errors).summary()
+    printed = pd.read_csv(io.StringIO(run("--errors", spec).stdout))
+    np.testing.assert_allclose(printed["sd"], wanted["sd"])
+
+
+@pytest.mark.parametrize("spec", ["clustered", "serial:day,many", "robust:fleet"])
+def test_a_mistake_shows_the_forms(spec, rows):
+    result = run("--errors", spec)
+    assert result.exit_code == 2 and "clustered:COLUMN" in result.stderr
+
+
+def test_pi_needs_no_column(rows):
+    assert run(formula="claims ~ sin(2 * pi * age / 60)").exit_code == 0
