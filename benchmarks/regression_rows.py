@@ -67,9 +67,8 @@ def large_posterior(peers: bool) -> Iterator[Line]:
 
 
 def ebay_metropolis(peers: bool) -> Iterator[Line]:
-    for draws in (20_000, 200_000):
-        others = [r.mcmcpack] * peers
-        yield _posterior("eBay, Metropolis", problems.ebay(), draws, 5, others, "metropolis")
+    others = [r.mcmcpack] * peers
+    yield _posterior("eBay, Metropolis", problems.ebay(), 200_000, 5, others, "metropolis")
 
 
 def cold_start(peers: bool) -> Iterator[Line]:

@@ -66,7 +66,7 @@ def predictions():
     return small().predict(table(MILLION))
 
 
-def bell(point):
+def t(point):
     return -point @ point
 
 
@@ -212,10 +212,10 @@ LIMITS = {
             2000 * MILLION,
             lambda: small(method="metropolis", chains=1000, warmup=MILLION),
         ),
-        "random walk's draws": (10**10, lambda: cb.sample_metropolis(bell, [0], draws=10**10)),
+        "random walk's draws": (10**10, lambda: cb.sample_metropolis(t, [0], draws=10**10)),
         "random walk's default length": (
             1600 * 2000 * 600,
-            lambda: cb.sample_metropolis(bell, np.zeros(600), covariance=np.eye(600)),
+            lambda: cb.sample_metropolis(t, np.zeros(600), covariance=np.eye(600)),
         ),
     },
     (250 * MILLION, "fewer columns"): {
@@ -228,8 +228,8 @@ LIMITS = {
         "warm-up": (10**9, lambda: small(method="mcmc", warmup=10**9)),
     },
     (500, "give sample_metropolis a covariance"): {
-        "numerical Hessian": (2000, lambda: cb.laplace(bell, np.ones(2000))),
-        "random walk's covariance": (2000, lambda: cb.sample_metropolis(bell, np.ones(2000))),
+        "numerical Hessian": (2000, lambda: cb.laplace(t, np.ones(2000))),
+        "random walk's covariance": (2000, lambda: cb.sample_metropolis(t, np.ones(2000))),
     },
     (5000, "larger ratio"): {
         "grid over a wide range": (

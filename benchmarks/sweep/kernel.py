@@ -28,7 +28,8 @@ def gradients(family: str, dtype: type | None, rows: int) -> Race:
     """The chains' kernel in the given precision, or else `Likelihood`, which is always double."""
     import countbayes as cb
     from countbayes.numerics.threads import numerical, thread_count
-    from countbayes.regression.model.kernels import NegativeBinomialKernel, PoissonKernel
+    from countbayes.regression.families.fast.negative_binomial import NegativeBinomialKernel
+    from countbayes.regression.families.fast.poisson import PoissonKernel
 
     problem = problems.simulated(family, rows)
     fit = cb.regress(problem.formula, problem.table, family=family, method="laplace")

@@ -11,7 +11,8 @@ from countbayes.numerics.threads import numerical
 from countbayes.regression.data.design import from_matrix
 from countbayes.regression.data.observations import observe_table
 from countbayes.regression.families import FAMILIES
-from countbayes.regression.model.kernels import NegativeBinomialKernel, PoissonKernel
+from countbayes.regression.families.fast.negative_binomial import NegativeBinomialKernel
+from countbayes.regression.families.fast.poisson import PoissonKernel
 from countbayes.regression.model.problem import Problem
 from countbayes.regression.priors.joint import resolve
 
@@ -85,18 +86,6 @@ def test_the_negative_binomial_fast_path_reaches_past_single_precision(intercept
     fast = NegativeBinomialKernel(likelihood, points[0], 1.0, np.float32).batch(points, 1)
     np.testing.assert_allclose(fast[0][1], values[1] - values[0])
     np.testing.assert_allclose(fast[1][1], gradients[1], atol=1e-9)
-
-
-@pytest.mark.parametrize("options", [{"chains": 3}, {"chains": 20, "start": 1.0, "warmup": 0}])
-@pytest.mark.filterwarnings("ignore:The chains did not converge")
-def test_looking_ahead_leaves_the_random_walk_unchanged(options, monkeypatch):
-    def draws():
-        walk = {"method": "metropolis", "draws": 6000, "seed": 0} | options
-        return cb.regress("y ~ x + h", table(25), family="hurdle_poisson", **walk).draws
-
-    ahead = draws()
-    monkeypatch.setattr("countbayes.inference.lookahead.FEWEST_STEPS", 1000)
-    np.testing.assert_allclose(ahead, draws(), atol=1e-10)
 
 
 @pytest.mark.parametrize("density", [0.01, 0.1, 0.45])

@@ -6,11 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from countbayes.errors import check_between, check_limit
-from countbayes.inference import lookahead
 from countbayes.inference.chains import MAX_STORED_VALUES, Chains, Plan, Segment, run
-from countbayes.inference.gaussian import Gaussian
 from countbayes.numerics import Array
-from countbayes.numerics.threads import slices
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,37 +56,6 @@ class _Walk:
     retune = take_more_care
 
 
-class _WalkAhead(_Walk):
-    """The same chain from the same random numbers, in fewer calls of the density."""
-
-    def __init__(self, walk: _Walk, laplace: Gaussian, step: float) -> None:
-        """`step` is the proposals' SD in the coordinates that `laplace` whitens."""
-        vars(self).update(vars(walk))
-        self.laplace, self.step = laplace, step
-
-    def advance(self, iterations: int) -> Segment:
-        draws = np.empty((len(self.points), iterations, len(self.root)))
-        # In stretches, as the look-ahead holds several copies of its moves.
-        stretches = slices(iterations, 2_000_000 // self.points.size) if iterations else []
-        accepted = sum(self._fill(draws[:, stretch]) for stretch in stretches)
-        return Segment(draws, accepted / max(draws[..., 0].size, 1))
-
-    def _fill(self, draws: Array) -> int:
-        """Returns the number of moves that were accepted."""
-        noise = self.rng.standard_normal((draws.shape[1], *self.points.shape))
-        moves = np.ascontiguousarray(noise.transpose(1, 0, 2))
-        slack = self.rng.standard_exponential(noise.shape[:2]).T
-        state = self.points, self.values
-        accepted, self.values = lookahead.decide(
-            self.log_density, self.laplace, state, self.step * moves, slack
-        )
-        for chain, taken in enumerate(accepted):
-            visited = np.vstack([self.points[chain], moves[chain, taken] @ self.root.T]).cumsum(0)
-            draws[chain] = visited.take(taken.cumsum(), 0)
-        self.points = draws[:, -1].copy()
-        return int(accepted.sum())
-
-
 def random_walk(
     log_density: Callable[[Array], Array],
     starts: Callable[[int], Array],
@@ -98,12 +64,8 @@ def random_walk(
     plan: Plan,
     rng: np.random.Generator,
     transform: Callable[[Array], Array] = lambda draws: draws,
-    mode: Array | None = None,
 ) -> Chains:
-    """`starts(n)` gives n start points; `root` is a square root of the Laplace covariance.
-
-    Give the `mode` if the density is much cheaper for each point in a large batch.
-    """
+    """`starts(n)` gives n start points; `root` is a square root of the Laplace covariance."""
     dimension = len(root)
     efficiency = 0.3 / dimension
     chains = plan.chain_count(efficiency)
@@ -111,10 +73,7 @@ def random_walk(
     way_out = "Ask for fewer draws, chains or warm-up iterations."
     check_limit("values (draws × parameters)", held * dimension, MAX_STORED_VALUES, way_out)
     scale = method.covariance_scale or 2.38**2 / dimension
-    points = starts(chains)
-    walk = _Walk(log_density, points, np.sqrt(scale) * root, rng)
-    if mode is not None and lookahead.steps_ahead(chains) >= 2 * lookahead.FEWEST_STEPS:
-        walk = _WalkAhead(walk, Gaussian(mode, root), np.sqrt(scale))
+    walk = _Walk(log_density, starts(chains), np.sqrt(scale) * root, rng)
     if plan.warmup is not None:
         walk.advance(plan.warmup)
     else:

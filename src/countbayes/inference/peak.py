@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from countbayes.errors import check_limit
+from countbayes.inference import bfgs
 from countbayes.inference.differences import Batched, Differences
 from countbayes.inference.gaussian import Gaussian
 from countbayes.inference.newton import Maximum, maximise
@@ -89,13 +90,11 @@ def _approach(batched: Batched, start: Array) -> Gaussian | None:
         steps = np.sqrt(rounding / bends)
         steps = (point + np.maximum(steps, np.spacing(np.abs(point)))) - point
         gradient = (batched(point + np.diag(steps)) - value) / steps
-        change = earlier - gradient
-        if (bend := moved @ change) > 0:
-            pulled = inverse @ change
-            if iteration == 0 or change @ pulled < bend:  # BFGS is slow to lengthen its steps
-                inverse, pulled = (part * bend / (change @ pulled) for part in (inverse, pulled))
-            half = np.outer(moved, (1 + change @ pulled / bend) / 2 * moved - pulled) / bend
-            inverse += half + half.T
+        fall = earlier - gradient
+        ratio = moved @ fall / (fall @ inverse @ fall)
+        if ratio > 0 and (iteration == 0 or ratio > 1):  # BFGS is slow to lengthen its steps
+            inverse = inverse * ratio
+        inverse = bfgs.updated(inverse, moved, fall)
     try:
         return Gaussian(point, np.linalg.cholesky(inverse)) if gain < 1 else None
     except np.linalg.LinAlgError:

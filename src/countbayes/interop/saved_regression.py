@@ -17,7 +17,7 @@ from countbayes.regression.methods.limited_rows import LimitedRows
 from countbayes.regression.methods.parameters import Parameters
 from countbayes.regression.methods.stretch import Stretch
 from countbayes.regression.model.problem import Problem, Totals
-from countbayes.regression.priors.densities import Bell, Density, LogOfPositive, TowardPoisson
+from countbayes.regression.priors.densities import Density, LogOfPositive, StandardT, TowardPoisson
 from countbayes.regression.priors.joint import JointPrior
 from countbayes.regression.results.description import Model
 from countbayes.regression.results.fit import RegressionFit
@@ -173,19 +173,19 @@ def load_parameters(saved: Saved) -> Parameters:
 
 def _dump_density(density: Density | None) -> list[Any]:
     match density:
-        case Bell(df):
+        case StandardT(df):
             return ["student_t", df]
-        case LogOfPositive(bell, centre, scale):
-            return ["log_positive_student_t", bell.df, centre, scale]
+        case LogOfPositive(t, centre, scale):
+            return ["log_positive_student_t", t.df, centre, scale]
     return ["flat" if density is None else "toward_poisson"]
 
 
 def _load_density(saved: list[Any]) -> Density | None:
     match saved:
         case ["student_t", df]:
-            return Bell(df)
+            return StandardT(df)
         case ["log_positive_student_t", df, centre, scale]:
-            return LogOfPositive(Bell(df), centre, scale)
+            return LogOfPositive(StandardT(df), centre, scale)
     return {"flat": None, "toward_poisson": TowardPoisson()}[saved[0]]
 
 

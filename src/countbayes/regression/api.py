@@ -265,6 +265,4 @@ def _sample(
     # Far from the mode, where a user's start may lie, only the plain likelihood is accurate.
     density = (target if options.start is None else posterior).log_density
     walk = method if isinstance(method, Metropolis) else Metropolis()
-    return "metropolis", random_walk(
-        density, starts, laplace.root, walk, plan, rng, to_user, laplace.mean
-    )
+    return "metropolis", random_walk(density, starts, laplace.root, walk, plan, rng, to_user)

@@ -308,6 +308,11 @@ def coefficient_slices(designs: list[Design]) -> list[slice]:
     return [slice(end - design.width, end) for end, design in zip(ends, designs, strict=True)]
 
 
+def tile_rows(points: int, values: int) -> int:
+    """The rows of a tile of so many `values`: a power of two, so that few splits are kept."""
+    return 1 << (values // points).bit_length() - 1
+
+
 def compact(matrix: Any) -> Any:
     """Dense while small, as sparse products carry a fixed cost."""
     if matrix.shape[0] * matrix.shape[1] > 20_000:

@@ -5,13 +5,14 @@ A family in any file of this package is found by its `name`, and gets its two-pa
 
 from countbayes.discovery import named_classes
 from countbayes.regression.families.base import Family
-from countbayes.regression.families.plain import NegativeBinomial, Poisson
+from countbayes.regression.families.negative_binomial import NegativeBinomial
+from countbayes.regression.families.poisson import Poisson
 from countbayes.regression.families.two_part import ExposedHurdle, Hurdle, ZeroInflated
 
 __all__ = ["FAMILIES", "Family", "family_named"]
 
 _FOUND = [cls() for cls in named_classes(__name__, Family, (Poisson, NegativeBinomial)).values()]
-_PLAIN = [family for family in _FOUND if "zeros" not in family.predictors and not family.floor]
+_PLAIN = [family for family in _FOUND if family.is_plain]
 FAMILIES: dict[str, Family] = {
     family.name: family for family in (*_FOUND, *map(ZeroInflated, _PLAIN), *map(Hurdle, _PLAIN))
 }

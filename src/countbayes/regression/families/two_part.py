@@ -4,9 +4,10 @@ import numpy as np
 from scipy.special import expit
 
 from countbayes.numerics import Array
-from countbayes.numerics.derivatives import Jet, chain_rule, truncate_at_zero
+from countbayes.numerics.derivatives import Jet, chain_rule
 from countbayes.predictive import Components
 from countbayes.regression.families.base import Family
+from countbayes.regression.families.truncated import Truncated, Wrapper
 
 
 def _softplus(x: Array) -> Array:
@@ -14,21 +15,15 @@ def _softplus(x: Array) -> Array:
     return np.asarray(np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))))
 
 
-class _TwoPart(Family):
-    prefix: str
-
+class _TwoPart(Wrapper):
     def __init__(self, base: Family) -> None:
-        self.base = base
-        self.name = f"{self.prefix}_{base.name}"
+        super().__init__(base)
         self.predictors = (*base.predictors, "zeros")
 
     def components(self, predictors: list[Array]) -> Components:
-        base = self.base.components(predictors[:-1])
-        truncated = self.floor > 0
-        # A truncated count with a vanishing mean is 1, which 0/0 would lose.
-        mean = np.maximum(base.mean, 1e-150) if truncated else base.mean
+        other = Truncated(self.base) if self.floor else self.base
         zero = expit(self.logit("zeros", predictors[-1]))
-        return base._replace(mean=mean, zero=zero, truncated=truncated)
+        return other.components(predictors[:-1])._replace(zero=zero)
 
 
 class ZeroInflated(_TwoPart):
@@ -58,10 +53,7 @@ class Hurdle(_TwoPart):
     def kernel(self, counts: Array, predictors: list[Array], order: int) -> Jet:
         is_zero = counts == 0
         hurdle = self._hurdle(is_zero, predictors[-1], order)
-        value, first, second = truncate_at_zero(
-            self.base.kernel(counts, predictors[:-1], order),
-            self.base.kernel(np.zeros_like(counts), predictors[:-1], order),
-        )
+        value, first, second = Truncated(self.base).kernel(counts, predictors[:-1], order)
         value = np.where(is_zero, 0, value) + hurdle.value
         first = [np.where(is_zero, 0, entry) for entry in first]
         second = [[np.where(is_zero, 0, entry) for entry in row] for row in second]

@@ -8,12 +8,13 @@ import numpy as np
 from scipy import linalg
 
 from countbayes.errors import InputError
+from countbayes.inference.bfgs import QuasiNewton
 from countbayes.inference.chains import Plan, run
 from countbayes.inference.gaussian import Gaussian
 from countbayes.inference.newton import Derivatives, Maximum, maximise
 from countbayes.numerics import Array
 from countbayes.regression.groups.fit import GroupedFit
-from countbayes.regression.groups.marginal import PRECISION, Marginal, Secant
+from countbayes.regression.groups.marginal import PRECISION, Marginal
 from countbayes.regression.groups.sampler import GroupSampler
 from countbayes.regression.methods.parameters import (
     GAUSSIAN_DRAWS,
@@ -23,7 +24,7 @@ from countbayes.regression.methods.parameters import (
 )
 from countbayes.regression.model.posterior import check_proper
 from countbayes.regression.model.problem import Problem
-from countbayes.regression.priors.densities import Bell, Density, LogOfPositive
+from countbayes.regression.priors.densities import Density, LogOfPositive, StandardT
 from countbayes.regression.priors.joint import JointPrior, resolve, stated
 from countbayes.regression.results.description import Model
 
@@ -90,7 +91,7 @@ def _priors(
     named = dict(given) if isinstance(given, Mapping) else {}
     densities, texts = [], []
     for name in names:
-        density: Density | None = LogOfPositive(Bell(), 0, 1)
+        density: Density | None = LogOfPositive(StandardT(), 0, 1)
         text = "half-normal(1)"
         if name in named:
             part = stated(named.pop(name), np.eye(1), [name], positive=True)
@@ -134,7 +135,7 @@ def _mode(
 ) -> Maximum:
     groups = len(marginal.structure.sizes)
     start = np.r_[start, np.full(groups, np.log(0.5))]
-    secant = Secant(marginal, start)
+    secant = QuasiNewton(marginal.value_and_gradient, marginal.rough_curvature(start))
 
     def objective(point: Array) -> Derivatives:
         data, belief = secant(point), _belief(point, prior, sd_priors)

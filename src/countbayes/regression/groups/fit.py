@@ -217,7 +217,7 @@ class GroupedFit(RegressionFit):
         counts, weights, family = likelihood.counts, likelihood.row_weights, likelihood.family
         whole = family.components(mode.predictors).log_pmf(counts)
         kernel = family.kernel(counts, mode.predictors, 0).value
-        constant = weights @ whole - weights @ kernel - likelihood.theta_term(mode.predictors)
+        constant = weights @ whole - weights @ kernel
         return float(mode.value + constant)
 
     @cached_property

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from countbayes.inference.newton import Derivatives
 from countbayes.numerics import Array
 from countbayes.numerics.threads import map_rows
 from countbayes.regression.groups.elimination import Curvature, Elimination
@@ -51,7 +50,7 @@ class Marginal:
         def block(part: slice) -> Array:
             moved = [values[part] for values in predictors]
             moved[shift[0]] = moved[shift[0]] + shift[1]
-            jet = likelihood.family.kernel(likelihood.counts[part], moved, 2)
+            jet = likelihood.row_family.kernel(likelihood.counts[part], moved, 2)
             terms = [jet.value, jet.first[0], *(-row[0] for row in jet.second)]
             for term, out in zip(terms, table[:, part], strict=True):
                 np.multiply(term, likelihood.row_weights[part], out=out)
@@ -83,7 +82,7 @@ class Marginal:
             if (largest := np.abs(step).max()) < PRECISION:
                 self._effects = effects
                 value += (np.log(precisions).sum() - factor.log_determinant[0]) / 2
-                value += self.likelihood.theta_term(predictors)
+                value += np.sum(self.likelihood.rest(point[None, : self.width], 0)[0])
                 return Conditional(value, effects, predictors, score, weights, curvature, factor)
             step = (
                 step.clip(-2, 2)
@@ -163,23 +162,3 @@ class Marginal:
             self._effects = mode
         curvature = np.transpose(changes) / lengths @ axes.T
         return np.asarray((curvature + curvature.T) / 2)
-
-
-class Secant:
-    """Supplies Newton's method with a BFGS curvature, where the exact one is dear."""
-
-    def __init__(self, marginal: Marginal, start: Array) -> None:
-        self.marginal, self.curvature = marginal, marginal.rough_curvature(start)
-        self.best: tuple[float, Array, Array] | None = None
-
-    def __call__(self, point: Array) -> Derivatives:
-        value, gradient = self.marginal.value_and_gradient(point)
-        if self.best is not None and np.isfinite(value):
-            move, change = point - self.best[1], self.best[2] - gradient
-            if move @ change > 0 and value > self.best[0] - 10:
-                foreseen = self.curvature @ move
-                self.curvature = self.curvature + np.outer(change, change) / (move @ change)
-                self.curvature -= np.outer(foreseen, foreseen) / (move @ foreseen)
-        if self.best is None or value > self.best[0] - 10:
-            self.best = value, point.copy(), gradient
-        return np.asarray(value), gradient, self.curvature.copy()

@@ -22,7 +22,6 @@ from countbayes.numerics import Array
 from countbayes.regression.data.design import Design
 from countbayes.regression.groups.elimination import Curvature, Elimination
 from countbayes.regression.groups.marginal import Marginal
-from countbayes.regression.model.kernels import fastest_kernel
 from countbayes.regression.model.likelihood import Likelihood
 from countbayes.regression.priors.densities import Density
 from countbayes.regression.priors.joint import JointPrior
@@ -73,7 +72,7 @@ class GroupSampler(Hamiltonian):
         self._set_scales(log_sds[None])
         theta_sd = float(np.linalg.norm(laplace.root[mean_width])) if width > mean_width else 0
         wide = mode + 1.5 * self.factor.colour(rng.standard_normal((8, len(mode))))
-        self.kernel = fastest_kernel(_with_effects(marginal), mode[order], wide[:, order], theta_sd)
+        self.kernel = _with_effects(marginal).fastest(mode[order], wide[:, order], theta_sd)
         spread = laplace.root[width:] @ laplace.root[width:].T
         sds = np.exp(log_sds)
         self.proposal = KernelProposal(sds[None], sds[:, None] * np.linalg.cholesky(spread))

@@ -10,12 +10,13 @@ import numpy as np
 
 from countbayes.inference.newton import Derivatives
 from countbayes.numerics import Array
-from countbayes.numerics.derivatives import Jet, negative_binomial_coefficient
+from countbayes.numerics.derivatives import Jet
 from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import add_entries, slices, threaded_map, threaded_sum
-from countbayes.regression.data.design import BLOCK_ROWS, Design, coefficient_slices
+from countbayes.regression.data.design import BLOCK_ROWS, Design, coefficient_slices, tile_rows
 from countbayes.regression.families import Family
-from countbayes.regression.model.theta_term import ThetaTerm
+from countbayes.regression.families.base import Split
+from countbayes.regression.families.fast import Kernel, fastest
 
 # Rows × points in one tile, so that a family's work arrays stay in the core's cache.
 _TILE = 32_768
@@ -80,11 +81,18 @@ class Likelihood:
         ]
 
     @cached_property
-    def shared_theta(self) -> ThetaTerm | None:
-        shared = "dispersion" in self.family.predictors and self._constant[1]
-        return ThetaTerm(self.counts, self.row_weights) if shared and len(self.counts) else None
+    def split(self) -> Split | None:
+        """The family's cheaper form, if it has one and these rows share their dispersion."""
+        is_shared = "dispersion" in self.family.predictors and self._constant[1]
+        is_useful = is_shared and len(self.counts) > 0
+        return self.family.split(self.counts, self.row_weights) if is_useful else None
 
-    def _split(self, size: int) -> list[_Block]:
+    @property
+    def row_family(self) -> Family:
+        """Its kernel lacks only what `split` sums apart."""
+        return self.family if self.split is None else self.split.family
+
+    def _tiles(self, size: int) -> list[_Block]:
         if size not in self._blocks:
             self._blocks[size] = [
                 _Block(
@@ -106,10 +114,7 @@ class Likelihood:
             if offset is not None:
                 values += offset
             predictors.append(values)
-        jet = self.family.kernel(block.counts, predictors, order)
-        if "dispersion" in self.family.predictors and self.shared_theta is None:
-            _add_theta_term(jet, block.counts, predictors[1], order)
-        return jet
+        return self.row_family.kernel(block.counts, predictors, order)
 
     def _sums(self, points: Array, order: int, size: int) -> tuple[Array, Array, Array]:
         """Values, gradients as columns and, for one point, the Hessian."""
@@ -127,12 +132,12 @@ class Likelihood:
             return sums
 
         def add_run(rows: slice) -> list[Any]:
-            return add_entries(map(add_block, self.take(rows)._split(size)))
+            return add_entries(map(add_block, self.take(rows)._tiles(size)))
 
         if any(design.is_borrowed for design in self.designs):
             values, *sums = threaded_sum(add_run, slices(len(self.counts), max(size, BLOCK_ROWS)))
         else:
-            values, *sums = threaded_sum(add_block, self._split(size))
+            values, *sums = threaded_sum(add_block, self._tiles(size))
         gradients = np.zeros((points.shape[1], len(points)))
         hessian = np.zeros((points.shape[1] * (order > 1),) * 2)
         for design, part in zip(self.designs, self.parts, strict=True) if order else ():
@@ -141,15 +146,23 @@ class Likelihood:
             gram = self.designs[i].code_gram(sums[4 * index : 4 * index + 4], self.designs[j])
             hessian[self.parts[i], self.parts[j]] = gram
             hessian[self.parts[j], self.parts[i]] = gram.T
-        if self.shared_theta is not None:
-            part, row = self.parts[1], self.designs[1].dense[:, :1][:, 0] @ self.designs[1].coding
-            extra = self.shared_theta(points[:, part] @ row, order)
-            values = values + extra.value
-            if order > 0:
-                gradients[part] += row[:, None] * extra.first[0]
-            if order > 1:
-                hessian[part, part] += np.outer(row, row) * extra.second[0][0]
-        return values, gradients, hessian
+        rest_values, rest_gradients, rest_hessian = self.rest(points, order)
+        return values + rest_values, gradients + rest_gradients, hessian + rest_hessian
+
+    def rest(self, points: Array, order: int) -> tuple[Any, Any, Any]:
+        """What `row_family` leaves out of the values, the gradients as columns and the Hessian."""
+        if self.split is None:
+            return 0, 0, 0
+        row = self._dispersion_row
+        jet = self.split.rest(points @ row, order)
+        gradients = row[:, None] * jet.first[0] if order > 0 else 0
+        return jet.value, gradients, np.outer(row, row) * jet.second[0][0] if order > 1 else 0
+
+    @cached_property
+    def _dispersion_row(self) -> Array:
+        row = np.zeros(self.parts[-1].stop)
+        row[self.parts[1]] = self.designs[1].dense[:, :1][:, 0] @ self.designs[1].coding
+        return row
 
     def derivatives(self, point: Array) -> Derivatives:
         values, gradients, hessian = self._sums(point[None], 2, BLOCK_ROWS)
@@ -183,31 +196,16 @@ class Likelihood:
         ]
         return replace(self, offsets=offsets)
 
-    def theta_term(self, predictors: list[Array]) -> float:
-        """The part of the log-likelihood that the family's kernel leaves out."""
-        if "dispersion" not in self.family.predictors:
-            return 0.0
-        if self.shared_theta is not None:
-            return float(self.shared_theta(predictors[1][:1], 0).value[0])
-        return float(
-            self.row_weights @ negative_binomial_coefficient(self.counts, predictors[1], 0).value
-        )
-
     def row_jet(self, predictors: list[Array], order: int, used: Sequence[int]) -> Jet:
         """Each row's derivatives, of which those in the predictors `used` are whole."""
-        jet = self.family.kernel(self.counts, predictors, order)
-        if any(self.family.predictors[i] == "dispersion" for i in used):
-            _add_theta_term(jet, self.counts, predictors[1], order)
-        return jet
+        needs_all = any(self.family.predictors[i] == "dispersion" for i in used)
+        return (self.family if needs_all else self.row_family).kernel(
+            self.counts, predictors, order
+        )
 
-
-def _add_theta_term(jet: Jet, counts: Array, log_theta: Array, order: int) -> None:
-    extra = negative_binomial_coefficient(counts, log_theta, order)
-    jet.value[...] += extra.value
-    if order > 0:
-        jet.first[1] += extra.first[0]
-    if order > 1:
-        jet.second[1][1] += extra.second[0][0]
+    def fastest(self, mode: Array, probes: Array, dispersion_sd: float) -> Kernel:
+        """The quickest kernel for chains that is accurate at `probes`."""
+        return fastest(self.family.change_from(self, mode, dispersion_sd), self, mode, probes)
 
 
 @dataclass(frozen=True)
@@ -223,8 +221,3 @@ class SummedLikelihood:
     def batch(self, points: Array, order: int) -> tuple[Array, Array]:
         values, gradients = self.shards.sum(Likelihood.batch, points, order)
         return values, gradients
-
-
-def tile_rows(points: int, values: int) -> int:
-    """A power of two, so that few splits are kept."""
-    return 1 << (values // points).bit_length() - 1

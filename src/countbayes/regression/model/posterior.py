@@ -10,8 +10,8 @@ from countbayes.inference.newton import Derivatives, maximise
 from countbayes.numerics import Array
 from countbayes.regression.data.collinearity import null_space
 from countbayes.regression.data.design import full
+from countbayes.regression.families.fast import Kernel
 from countbayes.regression.model.identification import separate
-from countbayes.regression.model.kernels import Kernel, fastest_kernel
 from countbayes.regression.model.likelihood import Likelihood
 from countbayes.regression.model.problem import Problem
 from countbayes.regression.priors.joint import JointPrior
@@ -35,7 +35,7 @@ class Posterior:
         if isinstance(self.likelihood, Likelihood):
             white = np.random.default_rng(0).standard_normal((8, len(laplace.mean)))
             probes, last_sd = laplace.colour(2 * white), float(np.linalg.norm(laplace.root[-1]))
-            kernel = fastest_kernel(self.likelihood, laplace.mean, probes, last_sd)
+            kernel = self.likelihood.fastest(laplace.mean, probes, last_sd)
             return replace(self, likelihood=kernel)
         return self
 

@@ -18,7 +18,7 @@ class Density(Protocol):
 
 
 @dataclass(frozen=True)
-class Bell:
+class StandardT:
     """Student's t, or the standard normal at infinite `df`."""
 
     df: float = np.inf
@@ -49,21 +49,21 @@ class TowardPoisson:
 
 @dataclass(frozen=True)
 class LogOfPositive:
-    """The log of centre + scale · bell, truncated to positive values."""
+    """The log of centre + scale · t, truncated to positive values."""
 
-    bell: Bell
+    t: StandardT
     centre: float
     scale: float
 
     @property
     def _mass(self) -> float:
-        return float(special.stdtr(self.bell.df, self.centre / self.scale))
+        return float(special.stdtr(self.t.df, self.centre / self.scale))
 
     def jet(self, x: Array) -> tuple[Array, Array, Array | float]:
         size = np.exp(x) / self.scale
-        value, slope, bend = self.bell.jet(size - self.centre / self.scale)
+        value, slope, bend = self.t.jet(size - self.centre / self.scale)
         value = value + x - np.log(self.scale * self._mass)
         return value, slope * size + 1, bend * size**2 + slope * size
 
     def ppf(self, q: Array) -> Array:
-        return np.asarray(np.log(self.centre - self.scale * self.bell.ppf((1 - q) * self._mass)))
+        return np.asarray(np.log(self.centre - self.scale * self.t.ppf((1 - q) * self._mass)))

@@ -19,7 +19,7 @@ from countbayes.regression.data.collinearity import independent_columns, null_sp
 from countbayes.regression.data.design import compact, full
 from countbayes.regression.model.problem import Problem
 from countbayes.regression.priors import Flat, Normal, Prior, StudentT, Zellner, default
-from countbayes.regression.priors.densities import Bell, Density, LogOfPositive, TowardPoisson
+from countbayes.regression.priors.densities import Density, LogOfPositive, StandardT, TowardPoisson
 
 DEFAULT_SD = 2.5
 _DISPERSION_SD = 1.0
@@ -48,7 +48,7 @@ class JointPrior:
 
     @cached_property
     def _is_normal(self) -> bool:
-        return set(self.densities) == {Bell()}
+        return set(self.densities) == {StandardT()}
 
     @cached_property
     def _transposed(self) -> Any:
@@ -84,7 +84,7 @@ class JointPrior:
     @cached_property
     def _normal_part(self) -> tuple[Array, Array]:
         """The curvature of the normal entries, which never changes; and the other entries."""
-        is_normal = np.array([density == Bell() for density in self.densities])
+        is_normal = np.array([density == StandardT() for density in self.densities])
         rows = self.matrix[np.flatnonzero(is_normal)]
         return full(rows.T @ rows), np.flatnonzero(~is_normal)
 
@@ -143,7 +143,7 @@ def _default(kind: str, problem: Problem, is_stated: Array) -> JointPrior:
     predictor, location = problem.predictors[kind], problem.typical_level(kind)
     sd = _DISPERSION_SD if kind == "dispersion" else DEFAULT_SD
     matrix, centre = np.zeros((predictor.width, predictor.width)), np.zeros(predictor.width)
-    densities: list[Density | None] = [Bell()] * predictor.width
+    densities: list[Density | None] = [StandardT()] * predictor.width
     descriptions = [""] * predictor.width
     levels = np.flatnonzero((predictor.constant != 0) & ~is_stated)
     slopes = np.setdiff1d(np.flatnonzero(~is_stated), levels[:1])
@@ -168,7 +168,7 @@ def _default(kind: str, problem: Problem, is_stated: Array) -> JointPrior:
         descriptions[row] = "1/sqrt(theta) ~ exponential(1)" if kind == "dispersion" else level
     for row in levels[:1]:
         matrix[row], centre[row] = predictor.centres / sd, location / sd
-        densities[row] = TowardPoisson() if kind == "dispersion" else Bell()
+        densities[row] = TowardPoisson() if kind == "dispersion" else StandardT()
     return JointPrior(matrix, centre, densities, descriptions)
 
 
@@ -195,7 +195,9 @@ def _zellner(prior: Zellner, problem: Problem) -> JointPrior:
         )
     size = len(gram)
     root = np.linalg.cholesky(gram / prior.g).T
-    return JointPrior(root, np.zeros(size), [Bell()] * size, [f"Zellner(g={prior.g:g})"] * size)
+    return JointPrior(
+        root, np.zeros(size), [StandardT()] * size, [f"Zellner(g={prior.g:g})"] * size
+    )
 
 
 def stated(prior: Any, to_user: Array, names: list[str], positive: bool) -> JointPrior:
@@ -214,15 +216,15 @@ def stated(prior: Any, to_user: Array, names: list[str], positive: bool) -> Join
     else:
         given = prior.sd if isinstance(prior, Normal) else prior.scale
         root, scales = None, _per_coefficient(given, "sd or scale", names, 0)
-    bell = Bell() if isinstance(prior, Normal) else Bell(prior.df)
+    t = StandardT() if isinstance(prior, Normal) else StandardT(prior.df)
     label = "normal(" if isinstance(prior, Normal) else f"student_t({prior.df:g}, "
     texts = [f"{label}{mean:g}, {scale:g})" for mean, scale in zip(means, scales, strict=True)]
     if positive:
-        return JointPrior(to_user, np.zeros(1), [LogOfPositive(bell, means[0], scales[0])], texts)
+        return JointPrior(to_user, np.zeros(1), [LogOfPositive(t, means[0], scales[0])], texts)
     if root is None:
-        return JointPrior(to_user / scales[:, None], means / scales, [bell] * size, texts)
+        return JointPrior(to_user / scales[:, None], means / scales, [t] * size, texts)
     whitened = linalg.solve_triangular(root, np.column_stack([to_user, means]), lower=True)
-    return JointPrior(whitened[:, :-1], whitened[:, -1], [bell] * size, texts)
+    return JointPrior(whitened[:, :-1], whitened[:, -1], [t] * size, texts)
 
 
 def _in_order(values: Any, option: str, names: list[str]) -> Any:

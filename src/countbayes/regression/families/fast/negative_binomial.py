@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import expit
 
 from countbayes.numerics import Array
-from countbayes.regression.model.kernels.tiles import MOST_POINTS, Tiles, in_groups
-from countbayes.regression.model.likelihood import Likelihood
+from countbayes.regression.families.fast import Rows
+from countbayes.regression.families.fast.tiles import MOST_POINTS, Tiles, in_groups
 
 _TILE = 131_072
 # Farther out, θ would magnify the rounding of log(1 + o) at the mode.
@@ -19,9 +19,9 @@ _LONGEST_REACH = 3.0
 _ROUNDING_A_ROW = 2.5e-7
 
 
-def reach_for(likelihood: Likelihood, sd: float) -> float | None:
+def reach_for(likelihood: Rows, sd: float) -> float | None:
     """How far from its mode the kernel should serve φ; None if chains would often go farther."""
-    if likelihood.family.name != "negative_binomial" or not likelihood.shared_theta:
+    if likelihood.split is None:
         return None
     design = likelihood.designs[1].take(slice(1))
     is_log_theta = design.width == 1 and design.times(np.ones(1))[0] == 1
@@ -29,7 +29,7 @@ def reach_for(likelihood: Likelihood, sd: float) -> float | None:
 
 
 class NegativeBinomialKernel:
-    def __init__(self, likelihood: Likelihood, mode: Array, reach: float, dtype: type) -> None:
+    def __init__(self, likelihood: Rows, mode: Array, reach: float, dtype: type) -> None:
         design, weights, counts = likelihood.designs[0], likelihood.row_weights, likelihood.counts
         self.likelihood, self.mode, self.reach = likelihood, mode, reach
         log_odds = likelihood.predictors(mode)[0] - mode[-1]
@@ -40,8 +40,7 @@ class NegativeBinomialKernel:
         self.scores = design.transpose_times(events * rest), design.transpose_times(weights * share)
         # The functions are analytic within π of the real axis, which sets the number of terms.
         nodes = np.polynomial.chebyshev.chebpts1(int(34 / np.arcsinh(np.pi / reach)) + 3)
-        log_thetas, theta_term = mode[-1] + reach * np.r_[nodes, 0], likelihood.shared_theta
-        assert theta_term is not None
+        log_thetas, theta_term = mode[-1] + reach * np.r_[nodes, 0], likelihood.split.rest
         gammas, thetas = theta_term(log_thetas, 1), np.exp(log_thetas)
         spread = thetas * (weights @ np.logaddexp(0, log_odds))
         value = gammas.value - spread - events.sum() * reach * np.r_[nodes, 0]

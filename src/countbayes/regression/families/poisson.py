@@ -1,11 +1,15 @@
-"""The Poisson and the negative binomial."""
+"""The Poisson, whose variance is its mean."""
+
+from functools import partial
 
 import numpy as np
 
 from countbayes.numerics import Array
-from countbayes.numerics.derivatives import Jet, negative_binomial_kernel
+from countbayes.numerics.derivatives import Jet
 from countbayes.predictive import Components
 from countbayes.regression.families.base import Family
+from countbayes.regression.families.fast import KernelMaker, Rows
+from countbayes.regression.families.fast.poisson import PoissonKernel
 
 
 class Poisson(Family):
@@ -20,13 +24,8 @@ class Poisson(Family):
     def components(self, predictors: list[Array]) -> Components:
         return Components(np.exp(predictors[0]))
 
+    def third(self, counts: Array, predictors: list[Array], along: int) -> list[list[Array]]:
+        return [[-np.exp(predictors[0])]]
 
-class NegativeBinomial(Family):
-    name = "negative_binomial"
-    predictors = ("mean", "dispersion")
-
-    def kernel(self, counts: Array, predictors: list[Array], order: int) -> Jet:
-        return negative_binomial_kernel(counts, predictors[0], predictors[1], order)
-
-    def components(self, predictors: list[Array]) -> Components:
-        return Components(np.exp(predictors[0]), np.exp(predictors[1]))
+    def change_from(self, rows: Rows, mode: Array, dispersion_sd: float) -> KernelMaker:
+        return partial(PoissonKernel, rows, mode)

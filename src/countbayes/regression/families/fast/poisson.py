@@ -6,14 +6,14 @@ That is one product, one `expm1` and one more product.
 import numpy as np
 
 from countbayes.numerics import Array
-from countbayes.regression.model.kernels.tiles import MOST_POINTS, Tiles, in_groups
-from countbayes.regression.model.likelihood import Likelihood
+from countbayes.regression.families.fast import Rows
+from countbayes.regression.families.fast.tiles import MOST_POINTS, Tiles, in_groups
 
 _TILE = 131_072
 
 
 class PoissonKernel:
-    def __init__(self, likelihood: Likelihood, mode: Array, dtype: type) -> None:
+    def __init__(self, likelihood: Rows, mode: Array, dtype: type) -> None:
         design, weights = likelihood.designs[0], likelihood.row_weights
         means = weights * np.exp(likelihood.predictors(mode)[0])
         self.mode, self.tiles = mode, Tiles(design, means[None], dtype, _TILE)

@@ -7,8 +7,7 @@ import numpy as np
 
 from countbayes.numerics import Array
 from countbayes.numerics.threads import slices, threaded_map
-from countbayes.regression.data.design import Design
-from countbayes.regression.model.likelihood import tile_rows
+from countbayes.regression.data.design import Design, tile_rows
 
 MOST_POINTS = 256
 

@@ -1,0 +1,54 @@
+"""Fast paths for chains: the log-likelihood as a change from the mode.
+
+In that form no large terms cancel, so single precision, at twice the speed, is usually enough. It
+is checked against double precision before it is used.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from countbayes.numerics import Array
+from countbayes.regression.data import borrowed
+from countbayes.regression.data.design import Design
+
+_TOLERANCE = 1e-3
+# A mean this small can underflow at the mode, and yet matter at another point.
+_LOWEST_LOG_MEAN = -60
+
+
+class Kernel(Protocol):
+    """What a sampler needs of a likelihood."""
+
+    def batch(self, points: Array, order: int) -> tuple[Array, Array]:
+        """Values up to a constant and, if `order` is 1, gradients, for each row of `points`."""
+
+
+class Rows(Kernel, Protocol):
+    """The plain likelihood, from which a fast kernel is made."""
+
+    @property
+    def counts(self) -> Array: ...
+    @property
+    def row_weights(self) -> Array: ...
+    @property
+    def designs(self) -> list[Design]: ...
+    @property
+    def split(self) -> Any: ...
+    def predictors(self, point: Array) -> list[Array]: ...
+
+
+KernelMaker = Callable[[type], Kernel]
+"""From a precision to the kernel."""
+
+
+def fastest(make: KernelMaker | None, rows: Rows, mode: Array, probes: Array) -> Kernel:
+    """Single precision if its log density is within 0.001 at `probes`, which should lie wide."""
+    if make is None or rows.designs[0].dense.size >= borrowed.LARGE_DESIGN:
+        return rows  # the kernel's copies of a large design would outweigh its speed
+    if np.min(rows.predictors(mode)[0]) < _LOWEST_LOG_MEAN:
+        return rows
+    double, single = make(np.float64), make(np.float32)
+    error = np.abs(single.batch(probes, 0)[0] - double.batch(probes, 0)[0])
+    return single if np.all(error < _TOLERANCE) else double
