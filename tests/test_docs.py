@@ -18,8 +18,8 @@ from matplotlib.image import imread
 import countbayes as cb
 from countbayes.cli.app import app
 from countbayes.predictive import CountDistribution
-from countbayes.regression.api import METHODS
 from countbayes.regression.families import FAMILIES
+from countbayes.regression.methods.choice import METHODS
 from countbayes.results import Result
 from countbayes.shrinkage.posterior import RatePosterior
 

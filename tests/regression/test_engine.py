@@ -13,8 +13,8 @@ from countbayes.regression.data.observations import observe_table
 from countbayes.regression.families import FAMILIES
 from countbayes.regression.families.fast.negative_binomial import NegativeBinomialKernel
 from countbayes.regression.families.fast.poisson import PoissonKernel
+from countbayes.regression.model.prior import resolve
 from countbayes.regression.model.problem import Problem
-from countbayes.regression.priors.joint import resolve
 
 
 def table(rows, levels=40):
@@ -43,8 +43,10 @@ def problem_of(family, **formulas):
 def test_derivatives_match_finite_differences(family, formulas):
     problem = problem_of(family, **formulas)
     named = {"x": cb.priors.StudentT(df=4, scale=1)}
-    named |= {"theta": cb.priors.Normal(mean=1, sd=2)} if problem.names[-1] == "theta" else {}
-    point = np.random.default_rng(0).normal(0, 0.3, len(problem.names))
+    named |= (
+        {"theta": cb.priors.Normal(mean=1, sd=2)} if problem.layout.names[-1] == "theta" else {}
+    )
+    point = np.random.default_rng(0).normal(0, 0.3, len(problem.layout.names))
     steps = 1e-5 * np.eye(len(point))
     for part in (problem.likelihood, resolve(named, problem)):
         _, gradient, curvature = part.derivatives(point)

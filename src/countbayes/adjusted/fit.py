@@ -12,7 +12,7 @@ from countbayes.numerics.threads import numerical
 from countbayes.predictive import Components, CountDistribution
 from countbayes.regression.data.rows import Reader
 from countbayes.regression.families import FAMILIES
-from countbayes.regression.methods.parameters import Parameters, exponentiated
+from countbayes.regression.methods.laplace import LaplaceEstimate, exponentiated
 from countbayes.regression.results.prediction import Predictions
 from countbayes.shrinkage.fit import ShrinkageFit
 from countbayes.shrinkage.rows import Collapsed, Rows
@@ -26,7 +26,7 @@ class AdjustedFit(ShrinkageFit):
 
     by: str | None
     recipe: dict[str, Any]
-    _parameters: Parameters
+    _parameters: LaplaceEstimate
     _reader: Reader
     _unit_exposure: Array
     _within_units: float
@@ -63,7 +63,7 @@ class AdjustedFit(ShrinkageFit):
 
     @numerical
     def coefficients(self, *, level: float = 0.95) -> pd.DataFrame:
-        return self._parameters.table(level, tests=True)
+        return self._parameters.with_tests(self._parameters.table(level))
 
     @numerical
     def rate_ratios(self, *, level: float = 0.95) -> pd.DataFrame:

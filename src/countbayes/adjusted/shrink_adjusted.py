@@ -13,7 +13,9 @@ from countbayes.numerics import Array
 from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import numerical
 from countbayes.regression.data.observations import observe_table
-from countbayes.regression.methods.parameters import Parameters, determined_estimate
+from countbayes.regression.methods.estimate import in_user_units
+from countbayes.regression.methods.laplace import LaplaceEstimate
+from countbayes.regression.methods.mle import maximum_likelihood
 from countbayes.regression.model.problem import Problem
 from countbayes.regression.results.description import recipe
 from countbayes.shrinkage import priors
@@ -57,7 +59,7 @@ def shrink_adjusted(
         raise InputError("Name the units with by=, and leave (1 | group) out of the formula.")
     if not constant.any():
         raise InputError("The relative rates have mean 1, so the formula needs an intercept.")
-    pilot = determined_estimate(problem, problem.start(), "shrink_adjusted")
+    pilot = problem.from_user @ maximum_likelihood(problem, problem.start())[0].point
     units = problem.parts.derive(Units.of, by)
     state = _State(pilot, Gammas(*np.ones((3, 1))), True)
     if not isinstance(prior, GammaMixture) and family.name != "gamma":
@@ -70,7 +72,7 @@ def shrink_adjusted(
     found = _widened(units, state.prior, gaussian) if family.name == "auto" else state.prior
     if not state.converged:
         warn(f"The coefficients and the {family.name} prior did not settle. Try another prior.")
-    parameters = Parameters.from_posterior(problem, gaussian, None, None, 0)
+    parameters = LaplaceEstimate(layout=problem.layout, gaussian=in_user_units(problem, gaussian))
     given = recipe({"formula": formula, "exposure": exposure, "by": by, "prior": family.name})
     estimate, shared = (
         base.Estimate.of(found, state.converged),

@@ -1,7 +1,6 @@
 """Which columns a formula needs from a file."""
 
 import re
-from itertools import chain
 
 from countbayes.tables.cells import Kind
 from countbayes.tables.expressions import variables
@@ -29,7 +28,7 @@ def formula_columns(text: str, *, response: bool) -> tuple[dict[str, Kind], bool
     named = parse(added, _Unread([_REST]), response=response).covariates
     kinds: dict[str, Kind] = dict.fromkeys(named, "text")
     kinds.update(dict.fromkeys(used.covariates, "category"))
-    for factor in (*chain.from_iterable(used.terms), *used.offsets):
+    for factor in (*used.factors, *used.offsets):
         if not factor.code.startswith(("C(", "factor(")):
             kinds.update(dict.fromkeys(variables(factor.code), "any"))
     kinds.update(dict.fromkeys(variables(used.response.code) if used.response else [], "number"))

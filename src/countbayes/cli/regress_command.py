@@ -38,8 +38,8 @@ def regress(
         str,
         option(
             "NAME",
-            "auto, poisson, negative_binomial, zero_inflated_poisson, hurdle_poisson, "
-            "zero_inflated_negative_binomial or hurdle_negative_binomial.",
+            "auto, poisson, negative_binomial, negative_binomial_1 or generalised_poisson; or one "
+            "of the last four after zero_inflated_, hurdle_ or truncated_.",
         ),
     ] = "auto",
     zeros: Annotated[str | None, option("FORMULA", 'The logit of a zero, as in "~ age".')] = None,
@@ -62,6 +62,9 @@ def regress(
     ] = None,
     method: Annotated[
         str, option("NAME", "auto, mle, laplace, mcmc, metropolis or metropolis:COVARIANCE_SCALE.")
+    ] = "auto",
+    integration: Annotated[
+        str, option("NAME", "For the MLE of one group effect: auto, quadrature or laplace.")
     ] = "auto",
     draws: Annotated[int | None, option("N", "Kept draws. Default: until converged.")] = None,
     chains: Annotated[int | None, option("N", "The number of chains.")] = None,
@@ -96,5 +99,5 @@ def regress(
             source, output, formula, rate_ratios=rate_ratios, prior=prior,
             method=method, exposure=exposure, weights=weights, family=family, zeros=zeros,
             dispersion=dispersion, errors=errors, draws=draws, chains=chains, warmup=warmup,
-            seed=seed,
+            integration=integration, seed=seed,
         )  # fmt: skip

@@ -4,12 +4,13 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 from unicodedata import normalize
 
 import typer
 
+from countbayes import progress
 from countbayes.errors import FitWarning, InputError
 
 BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 2, 3, 130
@@ -45,16 +46,6 @@ def guarded() -> Iterator[None]:
             raise typer.Exit(INTERRUPTED) from None
 
 
-@contextmanager
-def working(activity: str) -> Iterator[None]:
-    """A spinner with the time so far, for a person who is watching."""
-    if not sys.stderr.isatty():
-        yield
-        return
-    from rich import console, progress
-
-    columns = progress.SpinnerColumn(), activity, progress.TimeElapsedColumn()
-    screen = console.Console(stderr=True)
-    with progress.Progress(*columns, console=screen, transient=True, redirect_stdout=False) as bar:
-        bar.add_task(activity, total=None)
-        yield
+def working(activity: str) -> AbstractContextManager[None]:
+    """A bar with the time so far, for a person who is watching."""
+    return progress.shown(activity, delay=0)

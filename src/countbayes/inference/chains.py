@@ -1,5 +1,6 @@
 """How long to run a sampler, and whether its draws can be trusted."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,7 @@ from countbayes.results import Immutable
 
 MAX_STORED_VALUES = 250_000_000
 _MAX_EXTENSIONS = 7
+_SHORTEST = 20
 
 
 class Segment(NamedTuple):
@@ -34,6 +36,9 @@ class Sampler(Protocol):
     def retune(self) -> bool:
         """Respond to slow mixing; False if nothing more can be done."""
 
+    def affordable(self) -> float:
+        """How many more iterations its budget allows."""
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -42,6 +47,8 @@ class Plan:
     draws: int | None = None
     chains: int | None = None
     warmup: int | None = None
+    budget: float = math.inf
+    """The evaluations of the density after which tuning and extending stop."""
 
     def __post_init__(self) -> None:
         for name, least in (("draws", 1), ("chains", 1), ("warmup", 0)):
@@ -87,12 +94,15 @@ class Chains(Immutable):
         screened = self.fixed_length and clearly_mixed(self.draws, *self._limits)
         return self.divergences == 0 and (screened or self.diagnostics.meet(*self._limits))
 
-    def complaint(self) -> str:
-        r_hat, ess = self._limits
+    def complaint(self, names: list[str] | None = None) -> str:
+        """Why the chains have not converged, and what to change. `names` are the parameters'."""
+        (r_hat, ess), found = self._limits, self.diagnostics
+        slowest = "" if names is None else f" for {names[int(np.argmin(found.ess))]!r}"
         return (
-            f"The chains did not converge: R-hat {np.max(self.diagnostics.r_hat):.3f} (needs at "
-            f"most {r_hat}), effective draws {np.min(self.diagnostics.ess):.0f} (needs {ess}), "
-            f"{self.divergences} divergences. Ask for more draws or warm-up, or tighten the prior."
+            f"The chains did not converge: R-hat {np.max(found.r_hat):.3f} (needs at most "
+            f"{r_hat}), effective draws {np.min(found.ess):.0f}{slowest} (needs {ess}), "
+            f"{self.divergences} divergences. Ask for more draws or warm-up, tighten the prior, or "
+            "simplify the model."
         )
 
 
@@ -111,6 +121,7 @@ def run(
     length = -(-plan.draws // chains) if plan.draws else int(max(100, 1600 / chains) / efficiency)
     segments: list[Segment] = []
     while True:
+        length = length if plan.draws else int(min(max(sampler.affordable(), _SHORTEST), length))
         segment = sampler.advance(length)
         if segment.divergences and sampler.take_more_care():
             segments.clear()  # draws made with the coarser steps may have missed a region
@@ -130,6 +141,7 @@ def run(
             segments.clear()
             continue
         exhausted = len(segments) > _MAX_EXTENSIONS or 2 * draws.size > MAX_STORED_VALUES
+        exhausted = exhausted or sampler.affordable() < _SHORTEST
         if plan.draws or divergences or exhausted or result.converged:
             return result
         length = draws.shape[1] if len(segments) > 1 else draws.shape[1] // 2

@@ -5,40 +5,70 @@ Position and momentum rotate exactly under the first part and are kicked by the 
 gradient, so a quarter turn in one or two steps gives a nearly independent draw.
 """
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from countbayes.inference.chains import Chains, Plan, Segment, run
 from countbayes.inference.gaussian import Gaussian, Target
 from countbayes.numerics import Array
+from countbayes.progress import report
 
 _MAX_STEPS = 256
 _TUNING_CHAINS = 32
+_TUNING_SHARE, _FEWEST_ITERATIONS = 0.5, 3
 _DIVERGENT_ENERGY = 1000
 _MAX_METRIC_DIMENSION = 400
 
 
-class Hamiltonian:
-    """Lockstep chains, and their warm-up."""
+class SplitHamiltonian(ABC):
+    """Lockstep chains in white coordinates, and the tuning of their steps."""
 
     retunings, efficiency, wanted_acceptance = 0, 1.0, 0.85
 
-    def __init__(
-        self, target: Target, gaussian: Gaussian, white: Array, rng: np.random.Generator
-    ) -> None:
-        self.target, self.gaussian, self.rng = target, gaussian, rng
+    def __init__(self, white: Array, rng: np.random.Generator, budget: float) -> None:
+        """Tuning stops at a share of the `budget` of evaluations."""
+        self.white, self.rng = white, rng
+        self.budget, self.evaluations = budget, 0
         self.steps, self.angle = 1, np.pi / 2
-        self.white = white
-        self.values, self.kicks = self.evaluate(white)
+        self.values, self.kicks = self._evaluated(white)
 
+    @abstractmethod
     def evaluate(self, white: Array) -> tuple[Array, Array]:
         """The log density, and the gradient of its remainder."""
-        values, gradients = self.target.with_gradient(self.gaussian.colour(white))
-        return values, gradients @ self.gaussian.root + white
 
+    @abstractmethod
     def position(self) -> Array:
-        return self.gaussian.colour(self.white)
+        """Where each chain is, in the target's own coordinates."""
+
+    @abstractmethod
+    def _adapt(self, iterations: int) -> None:
+        """Learn from some rounds of so many iterations."""
+
+    def _evaluated(self, white: Array) -> tuple[Array, Array]:
+        self.evaluations += 1
+        return self.evaluate(white)
+
+    def _take(self, chains: Array, white: Array, values: Array, kicks: Array) -> None:
+        self.white = np.where(chains[:, None], white, self.white)
+        self.kicks = np.where(chains[:, None], kicks, self.kicks)
+        self.values = np.where(chains, values, self.values)
+
+    def affordable(self) -> float:
+        return (self.budget - self.evaluations) / (self.steps + 1)
+
+    @property
+    def _may_tune(self) -> bool:
+        return self.evaluations < _TUNING_SHARE * self.budget
+
+    def _warming(self, iterations: int) -> Iterator[int]:
+        """Counts iterations of warm-up, which end early once its share of the budget is spent."""
+        for iteration in range(iterations):
+            if iteration >= _FEWEST_ITERATIONS and not self._may_tune:
+                return
+            report("Warming up")
+            yield iteration
 
     def transition(self) -> Array:
         """Move every chain once, and return the energy errors."""
@@ -54,38 +84,30 @@ class Hamiltonian:
         for _ in range(self.steps):
             momentum += half * kicks
             white, momentum = cosine * white + sine * momentum, cosine * momentum - sine * white
-            values, kicks = self.evaluate(white)
+            values, kicks = self._evaluated(white)
             momentum += half * kicks
         error += 0.5 * np.einsum("ij,ij->i", momentum, momentum) - values
-        accept = error < self.rng.standard_exponential(chains)
-        self.white = np.where(accept[:, None], white, self.white)
-        self.kicks = np.where(accept[:, None], kicks, self.kicks)
-        self.values = np.where(accept, values, self.values)
+        self._take(error < self.rng.standard_exponential(chains), white, values, kicks)
         return np.asarray(error)
 
     def advance(self, iterations: int) -> Segment:
         errors = np.empty((iterations, len(self.white)))
         draws = np.empty((len(self.white), iterations, self.position().shape[1]))
         for iteration in range(iterations):
+            report("Sampling", iteration, iterations)
             errors[iteration] = self.transition()
             draws[:, iteration] = self.position()
         acceptance, divergences = _judge(errors)
         return Segment(draws, float(acceptance.mean()), divergences)
 
     def take_more_care(self) -> bool:
-        if self.steps >= _MAX_STEPS:
+        if self.steps >= _MAX_STEPS or not self._may_tune:
             return False
         self.steps += max(1, self.steps // 2)
         return True
 
-    def warm_up(self) -> None:
-        """Choose the steps and, if the Laplace fit is a poor guide, the whitening."""
-        self.tune_steps()
-        if self.steps > 2:
-            self._adapt(max(20, 500 // len(self.white)))
-
     def retune(self) -> bool:
-        if self.retunings == 2:
+        if self.retunings == 2 or not self._may_tune:
             return False
         self.retunings += 1
         self.steps = min(_MAX_STEPS, 2 * self.steps + 4)
@@ -93,24 +115,9 @@ class Hamiltonian:
         self.take_more_care()
         return True
 
-    def _adapt(self, iterations: int) -> None:
-        for _ in range(3):
-            self._rewhiten(iterations)
-            self.steps = max(3, self.steps // 2)
-            self.tune_steps()
-
-    def resize(self, chains: int) -> None:
-        """Drop chains, or copy them and let the copies part ways."""
-        copied, chosen = chains > len(self.white), np.arange(chains) % len(self.white)
-        self.white, self.values, self.kicks = (
-            self.white[chosen],
-            self.values[chosen],
-            self.kicks[chosen],
-        )
-        self.discard(copied * int(3 / self.efficiency))
-
     def discard(self, iterations: int) -> None:
-        for _ in range(iterations):
+        for iteration in range(iterations):
+            report("Warming up", iteration, iterations)
             self.transition()
 
     def _window(self) -> int:
@@ -119,15 +126,58 @@ class Hamiltonian:
 
     def tune_steps(self) -> None:
         while True:
-            window = self._window()
-            acceptance, divergences = _judge(np.array([self.transition() for _ in range(window)]))
+            errors = [self.transition() for _ in self._warming(self._window())]
+            acceptance, divergences = _judge(np.array(errors))
             good = acceptance.mean() > self.wanted_acceptance and acceptance.mean(0).min() > 0.2
             if (good and not divergences) or not self.take_more_care():
                 return
 
+
+class Hamiltonian(SplitHamiltonian):
+    """For a target that one Gaussian whitens."""
+
+    def __init__(
+        self,
+        target: Target,
+        gaussian: Gaussian,
+        white: Array,
+        rng: np.random.Generator,
+        budget: float = np.inf,
+    ) -> None:
+        self.target, self.gaussian = target, gaussian
+        super().__init__(white, rng, budget)
+
+    def evaluate(self, white: Array) -> tuple[Array, Array]:
+        values, gradients = self.target.with_gradient(self.gaussian.colour(white))
+        return values, gradients @ self.gaussian.root + white
+
+    def position(self) -> Array:
+        return self.gaussian.colour(self.white)
+
+    def warm_up(self) -> None:
+        """Choose the steps and, if the Laplace fit is a poor guide, the whitening."""
+        self.tune_steps()
+        if self.steps > 2:
+            self._adapt(max(20, 500 // len(self.white)))
+
+    def resize(self, chains: int) -> None:
+        """Drop chains, or copy them and let the copies part ways."""
+        copied, chosen = chains > len(self.white), np.arange(chains) % len(self.white)
+        self.white = self.white[chosen]
+        self.values = self.values[chosen]
+        self.kicks = self.kicks[chosen]
+        self.discard(copied * int(3 / self.efficiency))
+
+    def _adapt(self, iterations: int) -> None:
+        for _ in range(3):
+            if self._may_tune:
+                self._rewhiten(iterations)
+                self.steps = max(3, self.steps // 2)
+                self.tune_steps()
+
     def _rewhiten(self, iterations: int) -> None:
         visited = []
-        for _ in range(iterations):
+        for _ in self._warming(iterations):
             self.transition()
             visited.append((self.white, self.kicks))
         white, kicks = (np.concatenate(part) for part in zip(*visited, strict=True))
@@ -181,7 +231,7 @@ def sample(
 ) -> Chains:
     # A few chains tune as well as hundreds, and show how many the draws can be shared among.
     tuning = min(plan.chain_count(efficiency=1), _TUNING_CHAINS)
-    sampler = Hamiltonian(target, laplace, laplace.starts(target, tuning, rng), rng)
+    sampler = Hamiltonian(target, laplace, laplace.starts(target, tuning, rng), rng, plan.budget)
     sampler.warm_up()
     chains = plan.chain_count(sampler.efficiency)
     sampler.resize(chains)

@@ -45,9 +45,9 @@ def _fit_pareto(excess: Array) -> tuple[Array, Array]:
     return (size * shape + 5) / (size + 10), -shape / rate
 
 
-def log_evidence(target: Target, laplace: Gaussian, draws: Array) -> float:
-    """The log normalising constant, by bridge sampling (Meng and Wong 1996)."""
-    held_out, fitting = draws[::2][:: max(1, len(draws) // 8000)], draws[1::2]
+def log_evidence(target: Target, laplace: Gaussian, draws: Array, points: int = 4000) -> float:
+    """By bridge sampling (Meng and Wong 1996), with about `points` points from either side."""
+    held_out, fitting = draws[::2][:: max(1, len(draws) // (2 * points))], draws[1::2]
     proposal = laplace
     if len(fitting) > 50 * draws.shape[1]:
         white = np.linalg.solve(laplace.root, (fitting - laplace.mean).T)

@@ -8,6 +8,9 @@ import numpy as np
 from countbayes.errors import check_between, check_limit
 from countbayes.inference.chains import MAX_STORED_VALUES, Chains, Plan, Segment, run
 from countbayes.numerics import Array
+from countbayes.progress import report
+
+_REPORTED_STEPS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +44,11 @@ class _Walk:
         draws = self.rng.standard_normal((iterations, *points.shape)) @ self.root.T
         slack = self.rng.standard_exponential((iterations, len(points)))
         accepted = np.empty(slack.shape, dtype=bool)
-        for proposal, allowance, accept in zip(draws, slack, accepted, strict=True):
+        for step, (proposal, allowance, accept) in enumerate(
+            zip(draws, slack, accepted, strict=True)
+        ):
+            if step % _REPORTED_STEPS == 0:
+                report("Sampling", step, iterations)
             proposal += points
             proposed = self.log_density(proposal)
             np.greater(proposed + allowance, values, out=accept)
@@ -54,6 +61,9 @@ class _Walk:
         return False
 
     retune = take_more_care
+
+    def affordable(self) -> float:
+        return np.inf  # the limit on stored values bounds a walk
 
 
 def random_walk(

@@ -74,7 +74,7 @@ def maximise_each(
     stalled = np.zeros(len(points), dtype=bool)
     moved = active[_all_finite(values, gradients, curvatures)]
     for _ in range(max_evaluations):
-        steps[moved] = _ascent(curvatures[moved], gradients[moved])
+        steps[moved] = ascent(curvatures[moved], gradients[moved])
         previous, gains[moved] = gains[moved], (steps[moved] * gradients[moved]).sum(1)
         # Rounding in the gradient sets a floor: stop once a negligible gain no longer falls.
         stalled[moved] = (gains[moved] < 1e-7) & (gains[moved] >= previous)
@@ -99,7 +99,7 @@ def _all_finite(values: Array, gradients: Array, curvatures: Array) -> Array:
     return np.asarray(np.isfinite(values + gradients.sum(1) + curvatures.sum((1, 2))))
 
 
-def _ascent(curvatures: Array, gradients: Array) -> Array:
+def ascent(curvatures: Array, gradients: Array) -> Array:
     """Newton steps. Curvature of the wrong sign is mirrored, so that each step climbs."""
     if len(gradients) == 1 and gradients.size:
         _, step, failed = linalg.lapack.dposv(curvatures[0], gradients[0])

@@ -25,8 +25,12 @@ def to_arviz(fit: RegressionFit, *, log_likelihood: bool = False) -> Any:
     taken = {"chain", "draw"}
     groups = {"posterior": {_unused(name, taken): draws for name, draws in posterior.items()}}
     layout: dict[str, dict[str, Any]] = {"coords": {}, "dims": {}}
-    for name, (levels, draws) in fit._level_draws().items():
-        variable, axis = _unused(f"1|{name}", taken), _unused(f"{name}_level", taken)
+    for name, levels in fit._levels.items():
+        draws = fit._effects.of_layer(name, fit._effects.draws).reshape(*fit.draws.shape[:2], -1)
+        variable, axis = (
+            _unused(name if "|" in name else f"1|{name}", taken),
+            _unused(f"{name}_level", taken),
+        )
         groups["posterior"][variable] = draws
         layout["coords"][axis] = levels.map(str) if levels.nlevels > 1 else levels.to_numpy()
         layout["dims"][variable] = [axis]
@@ -48,6 +52,10 @@ def _unused(name: str, taken: set[str]) -> str:
 
 def _repeated_log_likelihood(fit: RegressionFit) -> Array:
     table, weights = fit.pointwise_log_likelihood(), fit._problem.observed.weights
+    if fit._cavity is not None:
+        # Where sampling cannot leave a row out, its column holds the answer in every draw.
+        found = fit.loo().pointwise
+        table = np.where(found["pareto_k"].isna(), found["elpd"], table)
     if weights is None:
         return table
     if fit._problem.totals.fractional_weights:

@@ -4,30 +4,45 @@ from typing import Any
 
 import numpy as np
 
+from countbayes.errors import InputError
 from countbayes.inference.chains import Chains
 from countbayes.inference.gaussian import Gaussian
 from countbayes.numerics.shards import Shards
 from countbayes.regression.data.design import Design
 from countbayes.regression.data.observations import Observed
-from countbayes.regression.data.rows import Reader, Rows
+from countbayes.regression.data.rows import Reader, Rows, Slopes
 from countbayes.regression.data.scaling import Predictor
 from countbayes.regression.families import family_named
-from countbayes.regression.groups.fit import GroupedFit
+from countbayes.regression.methods.estimate import Estimate
+from countbayes.regression.methods.laplace import LaplaceEstimate
 from countbayes.regression.methods.limited_rows import LimitedRows
-from countbayes.regression.methods.parameters import Parameters
+from countbayes.regression.methods.mcmc import ChainEstimate, WalkEstimate
+from countbayes.regression.methods.mle import LikelihoodEstimate
 from countbayes.regression.methods.stretch import Stretch
+from countbayes.regression.model.layout import Layout
 from countbayes.regression.model.problem import Problem, Totals
-from countbayes.regression.priors.densities import Density, LogOfPositive, StandardT, TowardPoisson
+from countbayes.regression.priors.densities import (
+    Correlation,
+    Density,
+    LogOfPositive,
+    StandardT,
+    TowardPoisson,
+)
 from countbayes.regression.priors.joint import JointPrior
 from countbayes.regression.results.description import Model
+from countbayes.regression.results.effects import Effects
 from countbayes.regression.results.fit import RegressionFit
 from countbayes.regression.results.source import Key, Source
+from countbayes.regression.terms.grouped import Grouped
 from countbayes.tables.encoding import Encoder
-from countbayes.tables.formula import Factor, Formula
+from countbayes.tables.formula import Factor, Formula, Varying
 
 Saved = dict[str, Any]
 _PREDICTOR = ("names", "to_user", "from_user", "constant", "centres", "units")
 _READER = ("exposure", "matrix_columns", "offset", "weights", "exposed_hurdle")
+_MODEL = ("rows", "reason", "recipe", "effective_rows", "effect_groups")
+_CHAINS = ("acceptance_rate", "divergences", "fixed_length")
+_TERM = ("predictor", "group", "columns", "is_correlated", "size", "centres", "units")
 _MEASURES = ("log_likelihood", "deviance", "log_evidence")
 
 
@@ -36,57 +51,44 @@ def pick(source: Any, *names: str) -> Saved:
 
 
 def dump_fit(fit: RegressionFit, rows: bool) -> Saved:
-    model = fit._model
-    saved = pick(fit, "method", "converged", *_MEASURES) | pick(
-        model, "rows", "mean_width", "reason", "recipe", "effective_rows"
-    )
-    saved |= {
-        "family": fit.family,
-        "reader": dump_reader(model.reader),
-        "parameters": dump_parameters(fit._parameters),
-        "prior": None if model.prior is None else _dump_prior(model.prior),
-        "profiles": fit._profiles,
-        "error_note": fit._error_note,
-        "training": _dump_training(fit) if rows else None,
-    }
-    if isinstance(fit, GroupedFit):
-        saved["groups"] = {
-            "owner": fit._owner,
-            "estimate": fit._effects,
-            "draws": fit._effect_draws,
-            "sd_priors": [_dump_density(density) for density in fit._sd_priors],
+    model, effects = fit._model, None
+    if fit._has_terms:
+        effects = {"point": fit._effects.point.effects, "draws": fit._effects.draws.effects}
+    return (
+        pick(fit, "family", *_MEASURES)
+        | pick(model, *_MODEL)
+        | {
+            "reader": dump_reader(model.reader),
+            "estimate": dump_estimate(fit._estimate),
+            "effects": effects,
+            "prior": None if model.prior is None else _dump_prior(model.prior),
+            "profiles": fit._profiles,
+            "error_note": fit._error_note,
+            "training": _dump_training(fit) if rows else None,
         }
-    return saved
+    )
 
 
 def load_fit(saved: Saved) -> RegressionFit:
-    reader, parameters = load_reader(saved["reader"]), load_parameters(saved["parameters"])
-    prior = None if saved["prior"] is None else _load_prior(saved["prior"])
+    reader, estimate = load_reader(saved["reader"]), load_estimate(saved["estimate"])
     training = saved["training"]
     model = Model(
-        family_named(saved["family"], reader.exposed_hurdle),
-        reader,
-        prior,
-        saved["rows"],
-        saved["mean_width"],
-        saved["reason"],
-        saved["recipe"],
-        Source(usual=[Key(*key) for key in training["keys"]] if training else []),
-        saved["effective_rows"],
+        family=family_named(saved["family"], reader.exposed_hurdle),
+        reader=reader,
+        prior=None if saved["prior"] is None else _load_prior(saved["prior"]),
+        source=Source(usual=[Key(*key) for key in training["keys"]] if training else []),
+        **{name: saved[name] for name in _MODEL},
     )
-    problem = None if training is None else _load_training(training, model)
+    problem = None if training is None else _load_training(training, model, estimate.layout)
     limited = None
     if problem is not None and training["limits"]:
         limited = Shards(LimitedRows(problem, training["limits"]))
-    fields = (saved["method"], saved["converged"], model, parameters, problem, limited)
+    fit = RegressionFit(model, estimate, problem, limited)
     known = {name: saved[name] for name in _MEASURES}
     known |= {"_profiles": saved["profiles"], "_error_note": saved["error_note"]}
-    if (groups := saved.get("groups")) is None:
-        fit = RegressionFit(*fields)
-    else:
-        sd_priors: Any = [_load_density(density) for density in groups["sd_priors"]]
-        fit = GroupedFit(*fields, groups["owner"], sd_priors)
-        known |= {"_effects": groups["estimate"], "_effect_draws": groups["draws"]}
+    if (effects := saved["effects"]) is not None:
+        rows = fit._limited_rows if fit.has_rows else None
+        known["_effects"] = Effects(estimate, rows, (effects["point"][0], effects["draws"]))
     vars(fit).update(known)  # these are cached properties, which the file already answers
     return fit
 
@@ -101,6 +103,10 @@ def dump_reader(reader: Reader) -> Saved:
             "terms": [factors(term) for term in encoder.formula.terms],
             "offsets": factors(encoder.formula.offsets),
             "group_columns": encoder.formula.groups,
+            "varying": [
+                [[factors(term) for term in part.terms], part.columns, part.is_correlated]
+                for part in encoder.formula.varying
+            ],
             "numeric": sorted(encoder.numeric),
             "booleans": sorted(encoder.booleans),
         }
@@ -116,9 +122,12 @@ def load_reader(saved: Saved) -> Reader:
     encoders = {}
     for kind, part in saved["predictors"].items():
         groups = tuple(map(tuple, part["group_columns"]))
-        formula = Formula(
-            None, tuple(map(factors, part["terms"])), factors(part["offsets"]), groups
+        varying = tuple(
+            Varying(tuple(map(factors, terms)), tuple(columns), is_correlated)
+            for terms, columns, is_correlated in part["varying"]
         )
+        terms = tuple(map(factors, part["terms"]))
+        formula = Formula(None, terms, factors(part["offsets"]), groups, varying)
         encoders[kind] = Encoder(
             formula,
             part["levels"],
@@ -130,63 +139,70 @@ def load_reader(saved: Saved) -> Reader:
     return Reader(encoders, *(saved[name] for name in _READER))
 
 
-def dump_parameters(parameters: Parameters) -> Saved:
-    chains = parameters.chains
-    return pick(
-        parameters,
-        "names",
-        "order",
-        "is_logged",
-        "undetermined",
-        "directions",
-        "extremes",
-        "notes",
-        "dropped",
-    ) | {
-        "draws": parameters.own_draws,
-        "stretch": parameters.stretch and vars(parameters.stretch),
-        "mode": parameters.gaussian.mean,
-        "covariance_root": parameters.gaussian.root,
-        "chains": chains and pick(chains, "acceptance_rate", "divergences", "fixed_length"),
+def dump_estimate(estimate: Estimate) -> Saved:
+    layout = estimate.layout
+    saved = pick(estimate, "method", "converged", "directions", "undetermined")
+    saved |= pick(layout, "coefficient_names", "has_one_dispersion") | {
+        "terms": [pick(term, *_TERM) for term in layout.terms],
+        "mode": estimate.gaussian.mean,
+        "covariance_root": estimate.gaussian.root,
+        "draws": estimate.own_draws,
+        "stretch": estimate.stretch and vars(estimate.stretch),
     }
+    if isinstance(estimate, ChainEstimate):
+        saved["chains"] = pick(estimate.chains, *_CHAINS)
+    if isinstance(estimate, LikelihoodEstimate):
+        saved |= pick(estimate, "extremes", "notes", "dropped")
+    return saved
 
 
-def load_parameters(saved: Saved) -> Parameters:
-    draws = saved["draws"]
-    return Parameters(
-        saved["names"],
-        saved["order"],
-        saved["is_logged"],
-        Gaussian(saved["mode"], saved["covariance_root"]),
-        saved["chains"] and Chains(draws, **saved["chains"]),
-        draw_count=draws.shape[1],
-        seed=0,
-        directions=saved["directions"],
-        extremes=saved["extremes"],
-        notes=tuple(saved["notes"]),
-        dropped=saved["dropped"],
-        undetermined=saved["undetermined"],
-        stretch=saved["stretch"] and Stretch(**saved["stretch"]),
-        saved_draws=draws,
-    )
+def load_estimate(saved: Saved) -> Estimate:
+    terms = tuple(Grouped(**term) for term in saved["terms"])
+    fields = {
+        "layout": Layout(saved["coefficient_names"], saved["has_one_dispersion"], terms),
+        "gaussian": Gaussian(saved["mode"], saved["covariance_root"]),
+        "stretch": saved["stretch"] and Stretch(**saved["stretch"]),
+        "directions": saved["directions"],
+        "undetermined": saved["undetermined"],
+    }
+    if saved.get("chains"):
+        kind = WalkEstimate if saved["method"] == WalkEstimate.method else ChainEstimate
+        return kind(**fields, chains=Chains(saved["draws"], **saved["chains"]))
+    fields |= {"at_mode": saved["converged"], "saved_draws": saved["draws"]}
+    if saved["method"] == LaplaceEstimate.method:
+        return LaplaceEstimate(**fields)
+    fields |= {name: saved[name] for name in ("extremes", "dropped")}
+    return LikelihoodEstimate(**fields, notes=tuple(saved["notes"]))
 
 
 def _dump_density(density: Density | None) -> list[Any]:
     match density:
+        case None:
+            return ["flat"]
         case StandardT(df):
             return ["student_t", df]
         case LogOfPositive(t, centre, scale):
             return ["log_positive_student_t", t.df, centre, scale]
-    return ["flat" if density is None else "toward_poisson"]
+        case Correlation(shape):
+            return ["correlation", shape]
+        case TowardPoisson():
+            return ["toward_poisson"]
+    raise InputError(f"The file format has no prior like {density!r}. State another one.")
 
 
 def _load_density(saved: list[Any]) -> Density | None:
     match saved:
+        case ["flat"]:
+            return None
         case ["student_t", df]:
             return StandardT(df)
         case ["log_positive_student_t", df, centre, scale]:
             return LogOfPositive(StandardT(df), centre, scale)
-    return {"flat": None, "toward_poisson": TowardPoisson()}[saved[0]]
+        case ["correlation", shape]:
+            return Correlation(shape)
+        case ["toward_poisson"]:
+            return TowardPoisson()
+    raise InputError(f"The file has a prior of the unknown kind {saved[0]!r}. Upgrade countbayes.")
 
 
 def _dump_prior(prior: JointPrior) -> Saved:
@@ -209,7 +225,16 @@ def _dump_training(fit: RegressionFit) -> Saved:
         | {"dense": np.asarray(designs[kind].dense)}
         for kind, part in problem.predictors.items()
     }
-    rows = pick(problem.observed.rows, "labels", "complete", "offsets", "groups", "idle", "repeats")
+    rows = pick(
+        problem.observed.rows,
+        "labels",
+        "complete",
+        "offsets",
+        "groups",
+        "idle",
+        "repeats",
+        "slopes",
+    )
     return (
         pick(problem.observed, "counts", "weights", "response")
         | rows
@@ -217,7 +242,7 @@ def _dump_training(fit: RegressionFit) -> Saved:
     )
 
 
-def _load_training(saved: Saved, model: Model) -> Problem:
+def _load_training(saved: Saved, model: Model, layout: Layout) -> Problem:
     predictors, designs = {}, {}
     for kind, part in saved["predictors"].items():
         predictors[kind] = Predictor(*(part[name] for name in _PREDICTOR))
@@ -233,6 +258,8 @@ def _load_training(saved: Saved, model: Model) -> Problem:
         {},
         saved["idle"],
         saved["repeats"],
+        slopes=[Slopes(*slopes) for slopes in saved["slopes"]],
     )
     observed = Observed(rows, saved["counts"], saved["weights"], saved["response"], None)
-    return Problem(model.family, model.reader, predictors, Totals.of(observed), Shards(observed))
+    shards, totals = Shards(observed), Totals.of(observed)
+    return Problem(model.family, model.reader, predictors, totals, shards, layout.terms)

@@ -59,7 +59,7 @@ def dump_adjusted(fit: AdjustedFit) -> Saved:
         dump_fit(fit)
         | pick(fit, "by", "recipe")
         | {
-            "parameters": saved_regression.dump_parameters(fit._parameters),
+            "estimate": saved_regression.dump_estimate(fit._parameters),
             "reader": saved_regression.dump_reader(fit._reader),
             "unit_exposure": fit._unit_exposure,
             "within_units": fit._within_units,
@@ -72,7 +72,7 @@ def load_adjusted(saved: Saved) -> AdjustedFit:
         load_fit(saved),
         saved["by"],
         saved["recipe"],
-        saved_regression.load_parameters(saved["parameters"]),
+        saved_regression.load_estimate(saved["estimate"]),
         saved_regression.load_reader(saved["reader"]),
         saved["unit_exposure"],
         saved["within_units"],

@@ -80,6 +80,10 @@ class Components(NamedTuple):
         above = self.scale() * count_tail(counts, self.mean, self.theta, upper=True)
         return np.asarray(above if upper else 1 - above)
 
+    def base_moments(self) -> tuple[Array, Array]:
+        """The mean and variance before inflation or truncation."""
+        return self.mean, self.mean * (1 + self.mean / self.theta)
+
     def means(self) -> Array:
         return self.mean if self.is_plain else self.scale() * self.mean
 

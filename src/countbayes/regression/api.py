@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from countbayes import progress
 from countbayes.errors import InputError, check_choice, listed, warn
-from countbayes.inference import hamiltonian
-from countbayes.inference.chains import Chains, Plan
-from countbayes.inference.gaussian import Gaussian, is_accurate
-from countbayes.inference.metropolis import Metropolis, random_walk
+from countbayes.inference.chains import Plan
+from countbayes.inference.metropolis import Metropolis
 from countbayes.numerics import Array, Seed, generator
 from countbayes.numerics.threads import numerical
 from countbayes.regression.data import dependence
@@ -24,23 +23,19 @@ from countbayes.regression.data.observations import (
 from countbayes.regression.families import FAMILIES
 from countbayes.regression.families.names import check_family
 from countbayes.regression.families.two_part import Hurdle
-from countbayes.regression.groups.estimate import fit_groups
-from countbayes.regression.methods import mle
+from countbayes.regression.methods.choice import METHODS, Task
 from countbayes.regression.methods.family_choice import choose_family
-from countbayes.regression.methods.parameters import Parameters, check_draws
-from countbayes.regression.model.posterior import Posterior, check_proper, laplace_fit
+from countbayes.regression.methods.mle import LikelihoodEstimate
+from countbayes.regression.model.prior import Priors
 from countbayes.regression.model.problem import Problem
-from countbayes.regression.priors import Prior
-from countbayes.regression.priors.joint import resolve
 from countbayes.regression.results.description import Model, recipe
 from countbayes.regression.results.fit import RegressionFit
 from countbayes.regression.results.source import Source
 from countbayes.tables.columns import refuse_rows
 from countbayes.tables.frames import is_dask
 
-METHODS = ("auto", "mle", "laplace", "metropolis", "mcmc")
+INTEGRATIONS = ("auto", "laplace", "quadrature")
 _FRACTIONAL = ("poisson", "mle")
-Priors = Prior | Mapping[str, Prior] | None
 
 
 @dataclass(frozen=True)
@@ -52,12 +47,14 @@ class _Options:
     start: Any
     seed: Seed
     errors: Errors
+    integration: str = "auto"
 
     def __post_init__(self) -> None:
         check_family(self.family, FAMILIES)
         if not isinstance(self.method, Metropolis):
             check_choice("method", self.method, METHODS)
         dependence.settled(self.errors, self.family)
+        check_choice("integration", self.integration, INTEGRATIONS)
         if self.method == "mle" and self.prior is not None:
             raise InputError("The MLE uses no prior. Leave prior out, or use method='laplace'.")
 
@@ -68,9 +65,10 @@ class _Options:
         return {"errors": dependence.settled(self.errors, self.family), "is_hurdle": is_hurdle}
 
     def named(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "plan"} | vars(
-            self.plan
-        )
+        """For the recipe."""
+        given = {name: value for name, value in vars(self).items() if name != "plan"}
+        given["integration"] = None if self.integration == "auto" else self.integration
+        return given | {name: getattr(self.plan, name) for name in ("draws", "chains", "warmup")}
 
 
 @numerical
@@ -86,6 +84,7 @@ def regress(
     errors: Errors = "auto",
     prior: Priors = None,
     method: str | Metropolis = "auto",
+    integration: str = "auto",
     draws: int | None = None,
     chains: int | None = None,
     warmup: int | None = None,
@@ -99,16 +98,19 @@ def regress(
     can show that its means are within 0.1 SD and its SDs within 10%, and otherwise runs chains.
     `errors="auto"` widens the intervals where the counts vary more than the model allows, unless a
     family is named; `cb.Clustered` and `cb.Serial` allow for rows that depend on each other.
+    The MLE of one group effect uses adaptive quadrature, unless `integration="laplace"`.
     `data` may be a Dask DataFrame, whose rows then stay on its workers.
     """
-    options = _Options(family, prior, method, Plan(draws, chains, warmup), start, seed, errors)
+    options = _Options(
+        family, prior, method, Plan(draws, chains, warmup), start, seed, errors, integration
+    )
     if is_dask(data) and (method == "metropolis" or isinstance(method, Metropolis)):
         raise InputError(
             "method='metropolis' cannot run on Dask: it would take thousands of passes over the "
             "rows. Use method='mcmc' or 'auto'."
         )
     formulas = {"mean": formula}
-    for kind, text in (("dispersion", dispersion), ("zeros", zeros)):
+    for kind, text in (("zeros", zeros), ("dispersion", dispersion)):
         if text is not None and str(text).replace(" ", "") != "~1":
             able = [name for name, known in FAMILIES.items() if kind in known.predictors]
             if family not in able and (family, kind) != ("auto", "dispersion"):
@@ -125,7 +127,8 @@ def regress(
     keys = [*dependence.key_columns(errors).values(), exposure, weights]
     spoken_for = [*map(dependence.column_name, keys), *observations.reader.labelled]
     source = Source(None if is_dask(data) else data, spoken_for)
-    return _fit(observations, options, given, source)
+    with progress.shown("Fitting"):
+        return _fit(observations, options, given, source)
 
 
 @numerical
@@ -150,119 +153,96 @@ def regress_matrix(
     options = _Options(family, prior, method, Plan(draws, chains, warmup), start, seed, errors)
     given = {"exposure": exposure, "offset": offset, "weights": weights}
     observations = observe_matrix(design, counts, exposure, weights, offset, **options.reading)
-    return _fit(observations, options, given, Source())
+    with progress.shown("Fitting"):
+        return _fit(observations, options, given, Source())
 
 
 def _fit(
     observations: Observations, options: _Options, given: dict[str, Any], source: Source
 ) -> RegressionFit:
     rng = generator(options.seed)
-    problem, reason, start, pilot = choose_family(Problem.of(observations), options.family)
-    check_draws(options.plan, options.method, len(problem.names))
-    if problem.totals.fractional_counts and (problem.family.name, options.method) != _FRACTIONAL:
+    poisson = Problem.of(observations, options.prior if isinstance(options.prior, Mapping) else ())
+    _check_counts(poisson, options)
+    choice = choose_family(poisson, options.family)
+    problem = _with_integration(choice.problem, options)
+    if problem.totals.fractional_counts and problem.family.name != _FRACTIONAL[0]:
         problem.shards.map(_refuse_fractions)
-    if options.start is not None:
-        start = _internal_start(options.start, problem)
-    # The MLE and the Laplace fit are deterministic, their draws included.
-    draw_seed = 0 if options.seed is None else int(rng.integers(2**63))
-    width, recorded = problem.predictors["mean"].width, recipe(given | options.named())
+    is_walk = isinstance(options.method, Metropolis)
+    task = Task(
+        choice._replace(problem=problem),
+        options.prior,
+        options.plan,
+        None if options.start is None else _internal_start(options.start, problem),
+        rng,
+        # The MLE and the Laplace fit are deterministic, their draws included.
+        0 if options.seed is None else int(rng.integers(2**63)),
+        options.method if isinstance(options.method, Metropolis) else Metropolis(),
+    )
+    estimate, prior, limited = METHODS["metropolis" if is_walk else str(options.method)](task)
     errors, totals = options.reading["errors"], problem.totals
-    effective = totals.weight if totals.fractional_weights and errors != "model" else None
     model = Model(
         problem.family,
         problem.reader,
-        None,
+        None if prior is None else prior.recoded(problem.from_user),
         totals.rows,
-        width,
-        reason,
-        recorded,
+        choice.reason,
+        recipe(given | options.named()),
         source,
-        effective,
+        totals.weight if totals.fractional_weights and errors != "model" else None,
     )
-    fit: RegressionFit
-    if problem.reader.has_groups:
-        fit = fit_groups(
-            problem, model, options.method, options.prior, options.plan, start, rng, draw_seed
+    for note in estimate.notes if isinstance(estimate, LikelihoodEstimate) else ():
+        warn(note)
+    if not estimate.converged:
+        warn(estimate.complaint())
+    return RegressionFit(model, estimate, problem, limited)._with_errors(errors)
+
+
+def _with_integration(problem: Problem, options: _Options) -> Problem:
+    can_use_nodes = options.method == "mle" and len(problem.layout.layers) == 1
+    if options.integration == "quadrature" and not can_use_nodes:
+        raise InputError(
+            "Quadrature needs method='mle' and one effect for each level of one group, as in "
+            "(1 | site). Leave integration out."
         )
-    elif options.method == "mle":
-        found = mle.estimate(problem, start)
-        parameters = Parameters.from_estimate(problem, found, options.plan.draws, draw_seed)
-        fit = RegressionFit("mle", found.converged, model, parameters, problem, found.rows)
-        for message in parameters.notes:
-            warn(message)
-    else:
-        prior = resolve(options.prior, problem)
-        check_proper(problem, prior)
-        reusable = options.prior is None and options.start is None
-        laplace, converged = pilot if pilot and reusable else laplace_fit(problem, prior, start)
-        posterior = Posterior(problem.summed, prior)
-        method, chains = _sample(problem, posterior, laplace, converged, options, start, rng)
-        parameters = Parameters.from_posterior(
-            problem, laplace, chains, options.plan.draws, draw_seed
-        )
-        converged = converged if chains is None else chains.converged
-        model = replace(model, prior=prior.recoded(problem.from_user))
-        fit = RegressionFit(method, converged, model, parameters, problem, None)
-    fit = fit._with_errors(errors)
-    if not fit.converged:
-        chains = fit._parameters.chains
-        warn(
-            chains.complaint()
-            if chains
-            else "Newton's method found no maximum. Simplify the model."
-        )
-    return fit
+    by_quadrature = can_use_nodes and options.integration != "laplace"
+    return replace(problem, by_quadrature=True) if by_quadrature else problem
+
+
+def _check_counts(problem: Problem, options: _Options) -> None:
+    if problem.totals.fractional_counts and options.method != _FRACTIONAL[1]:
+        problem.shards.map(_refuse_fractions)
+    if options.family != "auto" and FAMILIES[options.family].least:
+        problem.shards.map(_refuse_zeros)
 
 
 def _refuse_fractions(observed: Observed) -> None:
     cure = "Counts must be whole, except with family='poisson' and method='mle'."
-    counts, labels = observed.counts, observed.rows.labels[observed.rows.complete]
-    refuse_rows(counts != np.floor(counts), counts, observed.response, labels, cure)
+    _refuse(observed, observed.counts != np.floor(observed.counts), cure)
+
+
+def _refuse_zeros(observed: Observed) -> None:
+    cure = "A truncated family has no zeros: remove the row, or use a hurdle family."
+    _refuse(observed, observed.counts == 0, cure)
+
+
+def _refuse(observed: Observed, is_bad: Array, cure: str) -> None:
+    labels = observed.rows.labels[observed.rows.complete]
+    refuse_rows(is_bad, observed.counts, observed.response, labels, cure)
 
 
 def _internal_start(start: Any, problem: Problem) -> Array:
-    order, is_theta = Parameters.layout(problem)
-    names = [problem.names[i] for i in order]
+    """From values in the summary's order or by name. Those of the terms may be left out."""
+    layout = problem.layout
+    names, point = list(layout.index), problem.start()
     try:
-        labelled = hasattr(start, "keys") and set(start.keys()) == set(names)
-        values = np.broadcast_to(
-            np.array([start[n] for n in names] if labelled else start, float), len(names)
-        )
+        if hasattr(start, "keys") and set(start.keys()) in (set(names), set(names[: layout.width])):
+            start = [start[name] for name in names[: len(start)]]
+        count = layout.size if np.size(start) == layout.size else layout.width
+        values = layout.constrained(layout.linked(point))
+        values[layout.order[:count]] = np.broadcast_to(np.array(start, float), count)
+        point = layout.unlinked(layout.unconstrained(values))
     except (TypeError, ValueError):
-        values = np.full(len(names), np.nan)
-    values = values[np.argsort(order)]
-    values[is_theta] = np.log(values[is_theta])
-    if not np.isfinite(values).all():
+        point = np.full(layout.size, np.nan)
+    if not np.isfinite(point).all():
         raise InputError(f"start must give a finite number for each of {listed(names)}.")
-    return np.asarray(problem.from_user @ values)
-
-
-def _sample(
-    problem: Problem,
-    posterior: Posterior,
-    laplace: Gaussian,
-    at_mode: bool,
-    options: _Options,
-    start: Array,
-    rng: np.random.Generator,
-) -> tuple[str, Chains | None]:
-    method, plan = options.method, options.plan
-    if method == "laplace" or (method == "auto" and at_mode and is_accurate(posterior, laplace)):
-        return "laplace", None
-    target = posterior.accelerated(laplace)
-
-    def to_user(draws: Array) -> Array:
-        return np.asarray(draws.reshape(-1, len(start)) @ problem.to_user.T).reshape(draws.shape)
-
-    if method in ("auto", "mcmc"):
-        return "mcmc", hamiltonian.sample(target, laplace, plan, rng, to_user)
-
-    def starts(count: int) -> Array:
-        if options.start is not None:
-            return np.tile(start, (count, 1))
-        return laplace.colour(laplace.starts(target, count, rng))
-
-    # Far from the mode, where a user's start may lie, only the plain likelihood is accurate.
-    density = (target if options.start is None else posterior).log_density
-    walk = method if isinstance(method, Metropolis) else Metropolis()
-    return "metropolis", random_walk(density, starts, laplace.root, walk, plan, rng, to_user)
+    return np.asarray(problem.from_user @ point)

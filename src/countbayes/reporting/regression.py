@@ -18,7 +18,9 @@ _MOST_PANELS, _MOST_LEVELS = 4, 40
 def describe(fit: RegressionFit, level: float) -> Content:
     summary, rate_ratios = fit.summary(level=level, priors=True), fit.rate_ratios(level=level)
     formula, others = fit.recipe.get("formula"), summary.iloc[len(rate_ratios) :]
-    groups = {name[3:-1]: others.loc[name] for name in others.index if name.startswith("sd(")}
+    terms = [term for term in fit._estimate.layout.terms if term.predictor == "mean"]
+    names = {layer: sd for t in terms for layer, sd in zip(t.layer_names, t.names, strict=False)}
+    groups = {layer: others.loc[sd] for layer, sd in names.items()}
     findings = ratios.findings(rate_ratios, fit.covariates if formula else None, level)
     findings[1:1] = _scope(fit.family)
     findings += [_spread(name, row, level) for name, row in groups.items()]
@@ -58,12 +60,14 @@ def _unestimated(rate_ratios: pd.DataFrame) -> list[str]:
 
 
 def _too_narrow(fit: RegressionFit) -> list[str]:
-    return [fit._error_note] if fit._error_note and fit._parameters.stretch is None else []
+    return [fit._error_note] if fit._error_note and fit._estimate.stretch is None else []
 
 
-def _spread(group: str, sd: pd.Series, level: float) -> str:
+def _spread(name: str, sd: pd.Series, level: float) -> str:
+    column, _, group = name.rpartition("|")
+    what = f"the slope of {column}" if column else "the log rate"
     return (
-        f"Between levels of {group}, the log rate has a standard deviation of "
+        f"Between levels of {group}, {what} has a standard deviation of "
         f"{number(sd['estimate'])} ({percent(level)} interval {number(sd['lower'])} to "
         f"{number(sd['upper'])}). The ratios compare rows at the same {group} effect."
     )
@@ -88,12 +92,14 @@ def _group_plot(fit: RegressionFit, name: str, level: float) -> list[Block]:
         effects = fit.group_effects(name, level=level).sort_values("estimate", ascending=False)
     except InputError:  # saved without its rows
         return []
-    caption, half = f"The effect of each level of {name} on the log rate.", _MOST_LEVELS // 2
+    column, _, group = name.rpartition("|")
+    what = f"the slope of {column}" if column else "the log rate"
+    caption, half = f"The effect of each level of {group} on {what}.", _MOST_LEVELS // 2
     if len(effects) > _MOST_LEVELS:
         caption += f" Drawn: the top and bottom {half} of {len(effects):,}."
         effects = pd.concat([effects.head(half), effects.tail(half)])
     axes = style.interval_rows(
-        effects, f"Effect and {percent(level)} interval", style.literal(name)
+        effects, f"Effect and {percent(level)} interval", style.literal(group)
     )
     axes.axvline(0, color=style.GREY, linewidth=1)
     return [picture(style.finish(axes), caption)]

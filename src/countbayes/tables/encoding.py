@@ -21,7 +21,7 @@ from countbayes.tables import expressions, splines
 from countbayes.tables.columns import numeric_column, refuse_rows
 from countbayes.tables.date_cells import refuse_dates_as_text
 from countbayes.tables.dates import as_days
-from countbayes.tables.formula import Factor, Formula
+from countbayes.tables.formula import Factor, Formula, Terms
 from countbayes.tables.grouping import label_text, learn_levels, match_levels
 
 MAX_COLUMNS = 5_000
@@ -122,12 +122,17 @@ class Encoder:
             total += values
         return total
 
-    def encode(self, frame: pd.DataFrame) -> tuple[list[str], list[Piece]]:
-        found = {factor: self._evaluate(factor, frame) for factor in self.formula.factors}
+    def encode(
+        self, frame: pd.DataFrame, terms: Terms | None = None
+    ) -> tuple[list[str], list[Piece]]:
+        """The names and the columns of `terms`, by default the formula's own."""
+        terms = self.formula.terms if terms is None else terms
+        factors = dict.fromkeys(factor for term in terms for factor in term)
+        found = {factor: self._evaluate(factor, frame) for factor in factors}
         names: list[str] = []
         pieces: list[Piece] = []
         spanned: set[frozenset[Factor]] = set()
-        for term in self.formula.terms:
+        for term in terms:
             coded = [factor for factor in term if _spans_intercept(found[factor])]
             for scope in _full_rank_scopes(term, coded, spanned):
                 parts = [(f.name, found[f], reduced) for f, reduced in scope.items()]

@@ -13,6 +13,7 @@ from formulaic.errors import FormulaicError
 
 from countbayes.errors import InputError, check_limit, suggest
 from countbayes.tables import expressions, quoting
+from countbayes.tables.bars import Bar, take_bars
 
 MAX_LENGTH = 20_000
 MAX_TERMS = 5_000
@@ -26,18 +27,33 @@ class Factor:
     """As `expressions.evaluate` reads it."""
 
 
+Terms = tuple[tuple[Factor, ...], ...]
+"""The intercept is the empty term."""
+
+
+@dataclass(frozen=True)
+class Varying:
+    """Terms whose coefficients vary between the levels that some columns' combinations make."""
+
+    terms: Terms
+    columns: tuple[str, ...]
+    is_correlated: bool
+
+
 @dataclass(frozen=True)
 class Formula:
     response: Factor | None
-    terms: tuple[tuple[Factor, ...], ...]
-    """The intercept is the empty term."""
+    terms: Terms
     offsets: tuple[Factor, ...]
     groups: tuple[tuple[str, ...], ...] = ()
-    """The columns whose combinations make each group effect's levels."""
+    """The columns whose combinations make each grouping's levels."""
+    varying: tuple[Varying, ...] = ()
 
     @property
     def factors(self) -> list[Factor]:
-        return list(dict.fromkeys(factor for term in self.terms for factor in term))
+        """Those of the terms, the varying ones included."""
+        terms = (*self.terms, *(term for part in self.varying for term in part.terms))
+        return list(dict.fromkeys(factor for term in terms for factor in term))
 
     @property
     def covariates(self) -> list[str]:
@@ -59,11 +75,10 @@ def parse(
     if not isinstance(text, str):
         raise InputError(f"A formula is text, such as {example}, not {type(text).__name__}.")
     check_limit("characters in a formula", len(text), MAX_LENGTH, "Use '.' for many columns.")
-    text, groups = _take_groups(text)
-    if groups and not response:
-        raise InputError("Group effects belong in the mean's formula.")
+    text, bars = take_bars(_as_python(text, columns))
+    varying = tuple(dict.fromkeys(map(_varying, bars)))
+    groups = tuple(dict.fromkeys(part.columns for part in varying))
     reserved = {*reserved, *(name for group in groups for name in group)}
-    text = _as_python(text, columns)
     bare = re.sub(quoting.QUOTED, " ", text)
     _check_expansion(bare, len(columns))
     try:
@@ -73,7 +88,7 @@ def parse(
         if formula.offsets and re.search(r"(?<![\w.])\.(?![\w.])", bare):
             taken = {*reserved, *_variables(formula.offsets)}
             formula = _parse(text, tuple(name for name in columns if name not in taken))
-        formula = replace(formula, groups=groups)
+        formula = replace(formula, groups=groups, varying=varying)
         left = _variables([formula.response] if formula.response else [])
         for name in (*left, *formula.covariates):
             if name not in columns:
@@ -95,29 +110,12 @@ def _as_python(text: str, columns: Sequence[str]) -> str:
     return re.sub(pattern, lambda match: spellings.get(match[0], match[0]), text)
 
 
-def _take_groups(text: str) -> tuple[str, tuple[tuple[str, ...], ...]]:
-    """Cut `(1 | a)`, `(1 | a:b)` and `(1 | a/b)`, which formulaic does not know, from the text."""
-    masked = re.sub(quoting.QUOTED, lambda match: "_" * len(match[0]), text)
-    found = re.finditer(r"(?<=[~+])\s*\(([^()|]*)\|+([^()]*)\)\s*(\+|(?=-)|$)", masked)
-    groups: list[tuple[str, ...]] = []
-    for match in reversed(list(found)):
-        if match[1].strip() != "1":
-            raise InputError(
-                f"Random slopes, as in {text[match.start(1) - 1 : match.end(2) + 1]}, are not "
-                "supported. Use (1 | group), and an interaction for the slopes."
-            )
-        tokens = re.findall(
-            rf"{quoting.NAME}|/|[^\s:/`][^:/`]*", text[match.start(2) : match.end(2)]
-        )
-        names = [quoting.unquote(token.strip()) for token in tokens]
-        ends = [i for i, token in enumerate([*tokens, "/"]) if token == "/"]
-        groups[:0] = [tuple(name for name in names[:end] if name != "/") for end in ends]
-        text = text[: match.start()] + text[match.end() :]
-    if () in groups:
-        raise InputError("Name the grouping column after '|', as in (1 | site).")
-    if groups:
-        text = text.rstrip("+ ")
-    return text + " 1" * (bool(groups) and text.endswith("~")), tuple(dict.fromkeys(groups))
+def _varying(bar: Bar) -> Varying:
+    _check_expansion(re.sub(quoting.QUOTED, " ", bar.slopes), 0)
+    slopes = _parse(f"~ {bar.slopes}", ())
+    if not slopes.terms or slopes.offsets:
+        raise InputError("Left of '|' put 1 or the columns whose slopes vary, as in (x | site).")
+    return Varying(slopes.terms, bar.columns, bar.is_correlated)
 
 
 def _unquoted(bare: str, columns: Sequence[str]) -> str | None:

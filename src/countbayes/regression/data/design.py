@@ -260,7 +260,7 @@ def from_pieces(
     """
     if width <= 32 and (all_rows or rows) * width <= 200_000:
         # At this size a sparse product's overhead exceeds the whole dense one.
-        pieces = [column for piece in pieces for column in _expanded(piece)]
+        pieces = [column for piece in pieces for column in expanded(piece)]
     numbers = [piece for piece in pieces if piece.codes is None]
     columns: list[Any] = [piece.values for piece in numbers]
     large = lender is not None and rows * len(columns) >= borrowed.LARGE_DESIGN
@@ -324,7 +324,13 @@ def full(matrix: Any) -> Array:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
-def _expanded(piece: Piece) -> list[Piece]:
+def membership(codes: Array, values: Array, count: int) -> Any:
+    """A sparse (code, row) matrix of `count` codes, with each row's value under its code."""
+    return sparse.csc_array((values, codes, np.arange(len(codes) + 1)), (count, len(codes)))
+
+
+def expanded(piece: Piece) -> list[Piece]:
+    """One dense piece for each of its columns."""
     if piece.codes is None:
         return [piece]
     table = piece.coding.toarray().T[:, piece.codes] * (1 if piece.values is None else piece.values)

@@ -111,11 +111,6 @@ def observe_table(
             raise InputError(f"There is no column {name!r}. {suggest(name, names)}")
     reserved = [name for name in (exposure, weights, by) if isinstance(name, str)]
     mean = parse(formulas["mean"], names, response=True, reserved=reserved)
-    if on_dask and mean.groups:
-        raise InputError(
-            "Group effects cannot run on Dask. Use cb.shrink_adjusted(..., by=) for one group, "
-            "C(group) for a few levels, or data.compute()."
-        )
     mean = mean if by is None else replace(mean, groups=(*mean.groups, (by,)))
     assert mean.response is not None
     counted = expressions.variables(mean.response.code)
@@ -124,6 +119,12 @@ def observe_table(
         for kind, text in formulas.items()
         if kind != "mean"
     }
+    has_effects = any(formula.varying for formula in parsed.values())
+    if on_dask and has_effects:
+        raise InputError(
+            "Group effects cannot run on Dask. Use cb.shrink_adjusted(..., by=) for one group, "
+            "C(group) for a few levels, or data.compute()."
+        )
     reader = Reader(
         {kind: Encoder(formula) for kind, formula in parsed.items()},
         exposure if isinstance(exposure, str) else exposure is not None,
@@ -143,12 +144,15 @@ def observe_table(
         frames = selections.derive(Selection.complete_rows)
         pooling.learn_levels(encoders, dask_input.header(data), frames)
     # Group effects multiply the whole design at once, which borrowed columns cannot do.
-    lend = can_lend(data) and not mean.groups
+    lend = can_lend(data) and not reader.has_groups
     observe = partial(_observe, reader, mean.response.name, census, lend)
     placed = selections.paired(np.cumsum([0, *census.sizes]).tolist())
     shards = placed.derive(_with_typical, observe, reader, census)
-    if not on_dask:
-        reader.encoders["mean"].groups.update(shards.only().rows.levels)
+    for encoder in [] if on_dask else encoders:
+        levels = shards.only().rows.levels
+        encoder.groups.update(
+            {name: levels[name] for name in map(":".join, encoder.formula.groups)}
+        )
     return Observations(reader, shards)
 
 
@@ -321,6 +325,7 @@ def _with_exposure(rows: Rows, exposed: Array) -> Rows:
     designs = {kind: design.take(exposed) for kind, design in rows.designs.items()}
     offsets = {kind: values[exposed] for kind, values in rows.offsets.items()}
     groups = {name: codes[exposed] for name, codes in rows.groups.items()}
+    rows = replace(rows, slopes=[slopes.take(exposed) for slopes in rows.slopes])
     return replace(
         rows, complete=complete, designs=designs, offsets=offsets, groups=groups, idle=idle
     )

@@ -1,6 +1,6 @@
 """From the user's table or matrix to checked rows, for fitting and for prediction."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from scipy import sparse
 from countbayes.errors import InputError, check_limit, warn
 from countbayes.numerics import Array
 from countbayes.numerics.shards import Shards
-from countbayes.regression.data.design import Design, from_matrix, from_pieces
+from countbayes.regression.data.design import Design, expanded, from_matrix, from_pieces
 from countbayes.tables import dask_input
 from countbayes.tables.cells import Kind
 from countbayes.tables.columns import (
@@ -22,6 +22,25 @@ from countbayes.tables.columns import (
 )
 from countbayes.tables.encoding import Encoder, Piece, UnseenLevels
 from countbayes.tables.frames import as_frame, column, column_names, is_dask
+from countbayes.tables.grouping import report_near_misses
+
+MAX_SLOPES = 10
+
+
+class Slopes(NamedTuple):
+    """The columns of a term with a bar, whose coefficients vary by `group`."""
+
+    predictor: str
+    group: str
+    is_correlated: bool
+    names: list[str]
+    codes: Array
+    values: list[Array | None]
+    """None for the intercept."""
+
+    def take(self, rows: Array) -> "Slopes":
+        values = [None if column is None else column[rows] for column in self.values]
+        return self._replace(codes=self.codes[rows], values=values)
 
 
 @dataclass(frozen=True)
@@ -42,6 +61,8 @@ class Rows:
     """How often each input row counts in a total; None for once."""
     pieces: dict[str, list[Piece]] = field(default_factory=dict)
     """What the designs were made of, if the rows are to be fitted."""
+    slopes: list[Slopes] = field(default_factory=list)
+    """The mean's, the zeros' and then the dispersion's, each in its formula's order."""
 
     def at_exposure(self, exposure: Any, exposed_hurdle: bool) -> "Rows":
         """The same rows with another exposure, in place of the whole offset of their mean."""
@@ -110,6 +131,18 @@ class Reader:
         return any(encoder.formula.groups for encoder in self.encoders.values())
 
     @property
+    def levels(self) -> dict[str, pd.Index]:
+        """Each grouping's, by its name."""
+        return {name: levels for e in self.encoders.values() for name, levels in e.groups.items()}
+
+    def _with_own_groups(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """For predictions that need no group: without its column, each row has its own."""
+        formulas = [encoder.formula for encoder in self.encoders.values()]
+        needed = {name for f in formulas for name in replace(f, groups=()).covariates}
+        absent = [name for name in self.covariates if name not in {*needed, *frame.columns}]
+        return frame.assign(**dict.fromkeys(absent, -1 - np.arange(len(frame))))
+
+    @property
     def labelled(self) -> set[str]:
         """The columns whose values are used as labels."""
         return set().union(*(encoder.labelled for encoder in self.encoders.values()))
@@ -125,7 +158,14 @@ class Reader:
         kinds.update(dict.fromkeys([*(self.matrix_columns or []), *exposure], "number"))
         return kinds
 
-    def read(self, data: Any, exposure: Any, offset: Any = None, is_part: bool = False) -> Rows:
+    def read(
+        self,
+        data: Any,
+        exposure: Any,
+        offset: Any = None,
+        is_part: bool = False,
+        needs_groups: bool = True,
+    ) -> Rows:
         """New rows. One with a level that the model lacks is left incomplete, with a warning.
 
         That is an error if no row is left, unless `data` is only a part of the table.
@@ -133,6 +173,7 @@ class Reader:
         if not self.matrix_columns:
             named_options = [name for name in (exposure, self.weights) if isinstance(name, str)]
             data = as_frame(data, [*self.columns, *named_options])
+            data = data if needs_groups else self._with_own_groups(data)
         selection = self.select(data, exposure, offset)
         while True:
             try:
@@ -143,15 +184,19 @@ class Reader:
                     raise InputError(str(error)) from None
                 warn(f"{error} Until then, such rows are predicted as NaN.")
                 selection = selection.without(error.rows)
+        for name, levels in self.levels.items() if needs_groups else ():
+            report_near_misses(data[list(levels.names)], rows.groups[name], rows.complete, levels)
         if self.weights is None or self.weights not in data:
             return rows
         repeats = weights_column(data[self.weights], len(data), data.index, missing=True)
         return replace(rows, repeats=repeats)
 
-    def read_shards(self, data: Any, exposure: Any, offset: Any) -> Shards[Rows]:
+    def read_shards(
+        self, data: Any, exposure: Any, offset: Any, needs_groups: bool = True
+    ) -> Shards[Rows]:
         """New rows, in memory or in a Dask frame."""
         if not is_dask(data):
-            return Shards(self.read(data, exposure, offset))
+            return Shards(self.read(data, exposure, offset, needs_groups=needs_groups))
         if self.has_groups:
             raise InputError(
                 "A model with groups cannot predict a Dask frame, since new levels would not be "
@@ -223,6 +268,7 @@ class Reader:
             rows.designs[kind] = from_pieces(
                 pieces, count, len(rows.names[kind]), all_rows, table if lend else None
             )
+            rows.slopes.extend(_slopes(kind, encoder, table, rows.groups))
             if all_rows is not None:
                 rows.pieces[kind] = pieces
             if kind == "mean" or encoder.formula.offsets:
@@ -248,6 +294,21 @@ class Reader:
         if matrix.shape[1] != len(names):
             raise InputError(f"The design has {matrix.shape[1]} columns; it needs {len(names)}.")
         return matrix
+
+
+def _slopes(
+    kind: str, encoder: Encoder, table: pd.DataFrame, groups: dict[str, Array]
+) -> Iterator[Slopes]:
+    for part in encoder.formula.varying:
+        group = ":".join(part.columns)
+        names, pieces = encoder.encode(table, part.terms)
+        if not names:
+            raise InputError(f"The slopes of {group!r} have no column. Use (1 | {group}).")
+        check_limit(f"effects for each level of {group!r}", len(names), MAX_SLOPES, "Use fewer.")
+        columns = {int(p.positions[0]): p.values for piece in pieces for p in expanded(piece)}
+        values = [None if () in part.terms and j == 0 else columns[j] for j in range(len(names))]
+        values = [None if column is None else column.copy() for column in values]
+        yield Slopes(kind, group, part.is_correlated, names, groups[group], values)
 
 
 def numbered(width: int) -> list[str]:

@@ -47,6 +47,8 @@ class Family(ABC):
     """The smallest count that depends on the mean. Rows at it pull the mean toward zero."""
     least = 0
     """The smallest count that can occur."""
+    has_deviance = True
+    """Whether a count is likeliest at a mean equal to it, whatever the dispersion."""
     is_plain = True
     """Whether the mean count is the exponential of the first predictor."""
 

@@ -18,7 +18,7 @@ class Wrapper(Family):
     """A family that is made from a `base`, and changes only what happens at 0."""
 
     prefix: str
-    is_plain = False
+    is_plain = has_deviance = False
 
     def __init__(self, base: Family) -> None:
         self.base = base

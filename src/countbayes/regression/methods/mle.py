@@ -1,206 +1,129 @@
-"""The MLE, including where it lies at infinity.
+"""Maximum likelihood, and what to tell users where the maximum lies on a boundary."""
 
-Separation of the mean is found exactly before fitting. Theta and the zeros can run off too, as
-when the counts are not overdispersed: there Newton's step stays large while its gain vanishes.
-Either way the runaway rows are fixed at their limit, and what remains is fitted.
-"""
-
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from itertools import combinations
 
 import numpy as np
-from scipy import linalg
+import pandas as pd
 
-from countbayes.inference.gaussian import Gaussian
-from countbayes.inference.newton import Maximum, maximise
+from countbayes.errors import listed
 from countbayes.numerics import Array
 from countbayes.numerics.shards import Shards
-from countbayes.regression.data.collinearity import independent_columns, null_space
-from countbayes.regression.families.two_part import ZeroInflated
+from countbayes.regression.data.collinearity import NEGLIGIBLE
+from countbayes.regression.methods.estimate import in_user_units
+from countbayes.regression.methods.laplace import LaplaceEstimate
 from countbayes.regression.methods.limited_rows import LimitedRows
-from countbayes.regression.methods.starts import inflation_starts
-from countbayes.regression.model.identification import separate
-from countbayes.regression.model.likelihood import Likelihood, SummedLikelihood
+from countbayes.regression.methods.maximum import Supremum, find_supremum
+from countbayes.regression.model.layout import Layout
 from countbayes.regression.model.problem import Problem
 
-# Log-likelihoods this close belong to one maximum.
-_SAME_HEIGHT = 1e-6
-_MOST_LIMITS = 6
-# Chance maxima gain a few log units for each column, so inflation that gains more has no rival.
-_CLEAR_GAIN, _A_COLUMN = 30, 3
-# A climb has up to this many stages, each of so many steps, and ends at so small a gain.
-_MOST_STAGES, _STAGE, _SETTLED = 10, 30, 1e-7
+_CURE = "A prior gives finite answers: use method='auto'."
+# A hyperparameter on its boundary is moved this far out, and what follows it half as far is too.
+_FAR = 30.0
 
 
-class Estimate(NamedTuple):
-    gaussian: Gaussian
-    """The finite part, with zeros for what is not determined."""
-    converged: bool
-    directions: list[Array]
-    """The estimate runs to infinity along each of these; earlier ones dominate."""
-    collinear: Array
-    undetermined: Array
-    """Columns that span the directions which the remaining rows leave free."""
-    aliased: Array
-    """The same for the directions that make the `collinear` columns from the others."""
-    rows: Shards[LimitedRows]
-    separated: int
-    log_series: bool
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LikelihoodEstimate(LaplaceEstimate):
+    """`gaussian` holds the finite part, with zeros for what is not determined."""
 
+    method = "mle"
+    title = "maximum likelihood"
 
-class _Summit(NamedTuple):
-    """Where one climb ended, in the `kept` coefficients."""
-
-    found: Maximum
-    kept: Array
-    directions: list[Array]
-    undetermined: Array
-    rows: Shards[LimitedRows]
-    log_series: bool
+    extremes: dict[int, float] = field(default_factory=dict)
+    """Estimates that are infinite on their link's scale, or NaN since nothing determines them."""
+    notes: tuple[str, ...] = ()
+    dropped: int = 0
 
     @property
-    def point(self) -> Array:
-        return _embedded(self.found.point[:, None], self.kept)[:, 0]
+    def rank(self) -> int:
+        return self.layout.size - self.dropped
+
+    def remarks(self) -> list[str]:
+        return list(self.notes)
+
+    def linked(self, values: Array) -> Array:
+        values = super().linked(values)
+        values[..., list(self.extremes)] = list(self.extremes.values())
+        return values
+
+    def table(self, level: float) -> pd.DataFrame:
+        return self.with_tests(super().table(level))
 
 
-def estimate(problem: Problem, start: Array) -> Estimate:
-    """The highest of the likelihood's maxima, which may lie at infinity."""
-    rows, count = problem.parts.derive(LimitedRows.unlimited), len(problem.predictors)
-    # If the rows that pin the mean have full rank, nothing is collinear or separated.
-    pinned = problem.gram(above=problem.family.floor)
-    is_regular = bool(independent_columns(pinned).all())
-    grams = [pinned] if is_regular else []
-    grams += rows.sum(LimitedRows.active_grams, len(grams)) if len(grams) < count else []
-    usable = [independent_columns(gram) for gram in grams]
-    collinear = ~np.concatenate(usable)
-    aliased = (
-        linalg.block_diag(*map(null_space, grams)) if collinear.any() else np.zeros((len(start), 0))
+def maximum_likelihood(
+    problem: Problem, start: Array, draws: int | None = None, seed: int = 0
+) -> tuple[LikelihoodEstimate, Shards[LimitedRows]]:
+    """The estimate, and the rows with where their predictors are infinite."""
+
+    def to_user(vectors: Array) -> Array:
+        moved, sizes = problem.to_user @ vectors, abs(problem.to_user) @ np.abs(vectors)
+        return np.where(np.abs(moved) > NEGLIGIBLE * sizes, moved, 0)
+
+    found, layout = find_supremum(problem, start), problem.layout
+    directions = [to_user(direction) for direction in found.directions]
+    lost = np.flatnonzero(to_user(found.undetermined).any(1))
+    extremes = dict.fromkeys(map(int, lost), np.nan)
+    for direction in reversed(directions):
+        extremes |= {int(j): np.inf * np.sign(direction[j]) for j in lost if direction[j]}
+    extremes |= _hyperparameter_extremes(layout, found.gaussian.mean, found.is_on_boundary)
+    notes = _notes(problem, found, extremes)
+    extremes |= dict.fromkeys(map(int, np.flatnonzero(found.collinear)), np.nan)
+    estimate = LikelihoodEstimate(
+        layout=layout,
+        gaussian=in_user_units(problem, found.gaussian),
+        at_mode=found.converged,
+        draw_count=draws,
+        seed=seed,
+        directions=directions,
+        undetermined=to_user(np.hstack([found.undetermined, found.aliased])),
+        extremes=extremes,
+        notes=tuple(notes),
+        dropped=int(found.collinear.sum()),
     )
-    directions, separated = [], 0
-    if not is_regular and (separation := separate(problem, _free(pinned, usable[0]))):
-        rows = rows.derive(LimitedRows.separated_by, separation)
-        separated = int(rows.sum(lambda part: [(part.limits[0] < 0).sum()])[0])
-        directions.append(np.pad(separation.direction, (0, len(start) - len(pinned))))
-    start = _without(start, aliased, collinear)
-    best = _highest(problem, partial(_ascend, problem, rows, usable, directions), start)
-    found = best.found
-    try:
-        root = Gaussian.from_curvature(found.point, found.curvature).root
-    except np.linalg.LinAlgError:
-        root = np.full(found.curvature.shape, np.nan)
-    point = found.point if best.log_series else found.polished
-    return Estimate(
-        Gaussian(_embedded(point[:, None], best.kept)[:, 0], _embedded(root, best.kept)),
-        bool(found.converged and np.isfinite(root).all() and not best.log_series),
-        best.directions,
-        collinear,
-        best.undetermined,
-        aliased,
-        best.rows,
-        separated,
-        best.log_series,
-    )
+    return estimate, found.rows
 
 
-def _highest(problem: Problem, ascend: Callable[[Array], _Summit], start: Array) -> _Summit:
-    """Inflated zeros can be explained in several ways, each a local maximum."""
-    best = ascend(start)
-    if not isinstance(problem.family, ZeroInflated) or problem.predictors["zeros"].width == 1:
-        return best
-    width = problem.predictors["zeros"].width
-    base = problem.with_family(problem.family.base.name)
-    plain = _climb(base.summed, start[:-width], base.max_step())
-    if best.found.converged and best.found.value - plain.value > _CLEAR_GAIN + _A_COLUMN * width:
-        return best
-    for other in map(ascend, inflation_starts(problem, plain.point)):
-        gain = other.found.value - best.found.value
-        is_settled = other.found.converged and not best.found.converged
-        if gain > _SAME_HEIGHT or (is_settled and gain > -_SAME_HEIGHT):
-            best = other
-    return best
+def _hyperparameter_extremes(layout: Layout, point: Array, is_lost: Array) -> dict[int, float]:
+    """SDs of 0, correlations of ±1, and the correlations that an SD of 0 leaves undefined."""
+    far = np.where(layout.is_logged, point - _FAR, np.sign(point) * _FAR / 2)
+    ends, starts = layout.linked(np.where(is_lost, far, point)), layout.linked(point)
+    extremes: dict[int, float] = {}
+    for term, at in zip(layout.terms, layout.hyperparameters, strict=True):
+        sds = range(at.start, at.start + term.width)
+        vanished = [j for j in sds if ends[j] < starts[j] - _FAR / 2]
+        extremes |= dict.fromkeys(vanished, -np.inf)
+        for j, pair in zip(range(sds.stop, at.stop), combinations(sds, 2), strict=False):
+            if set(pair) & set(vanished):
+                extremes[j] = np.nan
+            elif abs(ends[j]) > _FAR / 3:
+                extremes[j] = np.inf * np.sign(ends[j])
+    return extremes
 
 
-def _ascend(
-    problem: Problem,
-    rows: Shards[LimitedRows],
-    usable: list[Array],
-    directions: list[Array],
-    start: Array,
-) -> _Summit:
-    """Climb, fix the rows that run off at their limits, and climb again."""
-    kept = is_usable = np.concatenate(usable)
-    undetermined = np.zeros((len(start), 0))
-    for _ in range(_MOST_LIMITS):
-        if directions:
-            kept, undetermined = _determined(rows.sum(LimitedRows.active_grams), usable)
-        likelihood = SummedLikelihood(rows.derive(LimitedRows.likelihood, kept))
-        found = _climb(
-            likelihood,
-            _without(start, undetermined, is_usable & ~kept)[kept],
-            problem.max_step()[kept],
+def _notes(problem: Problem, found: Supremum, extremes: dict[int, float]) -> list[str]:
+    layout, names, notes = problem.layout, problem.layout.names, []
+    # An infinite theta or an SD of 0 is a simpler model: an ordinary answer that needs no warning.
+    unbounded = [j for j in extremes if j < layout.width]
+    if odd := [names[j] for j in unbounded if not (layout.is_dispersion[j] and extremes[j] > 0)]:
+        cause = f": {found.separated:,} separated rows have a fitted mean of 0"
+        cause = cause if found.separated else ""
+        notes.append(
+            f"No finite maximum likelihood estimate exists for {listed(odd)}{cause}. {_CURE}"
         )
-        summit = _Summit(found, kept, directions, undetermined, rows, False)
-        if len(usable) == 1:
-            break  # only theta and the zeros can run off
-        point, step = _embedded(np.column_stack([found.point, found.step]), kept).T
-        falling, running = np.transpose(rows.sum(LimitedRows.count_running, point, step))
-        # A truncated count can take its mean and theta to 0 together, which has no such limit.
-        if problem.family.floor and len(usable) > 2 and falling[1]:
-            return summit._replace(log_series=True)
-        direction = np.zeros(len(start))
-        for i, part in enumerate(problem.slices.values()):
-            if running[i] and found.converged:
-                direction[part] = _runaway(*rows.sum(LimitedRows.runaway_sums, i, point, step))
-        if not direction.any():
-            break
-        directions = [*directions, direction]
-        rows = rows.derive(LimitedRows.run_off, point, step, direction)
-    return summit
-
-
-def _runaway(still: Array, running: Array, pull: Array) -> Array:
-    """The direction that follows the running rows outward and leaves the others still.
-
-    It comes from where they are, since so far out Newton's step can be rounding noise.
-    """
-    free = null_space(still)
-    return np.asarray(free @ np.linalg.lstsq(free.T @ running @ free, free.T @ pull)[0])
-
-
-def _climb(likelihood: Likelihood | SummedLikelihood, start: Array, max_step: Array) -> Maximum:
-    if not len(start):
-        return Maximum(start, np.zeros(()), np.zeros((0, 0)), start, np.ones((), bool))
-    longest = max_step
-    for _ in range(_MOST_STAGES):
-        found = maximise(likelihood.derivatives, start, max_step=longest, max_evaluations=_STAGE)
-        if found.converged and found.step @ found.curvature @ found.step < _SETTLED:
-            break
-        # A steep boundary between the zeros needs huge coefficients, so steps grow with them.
-        start = found.point
-        longest = np.maximum(max_step, np.abs(start[np.isfinite(max_step)]).max(initial=0) / 4)
-    return found
-
-
-def _without(point: Array, free: Array, dropped: Array) -> Array:
-    """The point with the same fit whose `dropped` coefficients are 0; each has a `free` column."""
-    return np.asarray(point - free @ point[dropped])
-
-
-def _embedded(matrix: Array, mask: Array) -> Array:
-    whole = np.zeros((len(mask), matrix.shape[1]))
-    whole[mask] = matrix
-    return whole
-
-
-def _free(gram: Array, usable: Array) -> Array:
-    """The directions among the `usable` columns that move none of `gram`'s rows."""
-    return _embedded(null_space(gram[np.ix_(usable, usable)]), usable)
-
-
-def _determined(grams: list[Array], usable: list[Array]) -> tuple[Array, Array]:
-    """The usable columns that the active rows determine, and the directions that they do not."""
-    kept = [columns.copy() for columns in usable]
-    for keep, gram, columns in zip(kept, grams, usable, strict=True):
-        keep[columns] = independent_columns(gram[np.ix_(columns, columns)])
-    return np.concatenate(kept), linalg.block_diag(*map(_free, grams, usable))
+    if found.collinear.any():
+        is_hurdle = problem.family.floor > problem.family.least
+        where = " among the positive counts (try it in zeros=)" * is_hurdle
+        shown = listed(names[j] for j in np.flatnonzero(found.collinear))
+        notes.append(f"Dropped as collinear with earlier columns{where}: {shown}.")
+    if found.log_series:
+        notes.append(
+            f"The positive counts have so long a tail that {problem.family.dispersion.name!r} and "
+            f"the intercept fall without end. {_CURE}"
+        )
+    bounded = np.flatnonzero(found.is_on_boundary & layout.is_correlation).tolist()
+    if singular := [names[j] for j in bounded if not np.isnan(extremes.get(j, 0))]:
+        notes.append(
+            f"The maximum lies on the boundary, at a correlation of 1 or -1: {listed(singular)} "
+            f"makes one effect a function of the others. {_CURE}"
+        )
+    return notes

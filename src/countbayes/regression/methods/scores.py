@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from countbayes.errors import InputError, check_limit
 from countbayes.inference.chains import MAX_STORED_VALUES
 from countbayes.numerics import Array
 from countbayes.numerics.threads import threaded_sum
 from countbayes.regression.data.dependence import Clustered, Serial, column_name, time_steps
+from countbayes.regression.data.design import membership
 from countbayes.regression.model.likelihood import Likelihood
 
 # A row that fits itself has no residual to correct.
@@ -100,14 +100,9 @@ def cell_sums(likelihood: Likelihood, point: Array, used: list[int], codes: Arra
         scores = some.row_jet(some.predictors(point), 1, used).first
         present, places = np.unique(codes[rows], return_inverse=True)
         for i in used:
-            members = membership(places, scores[i] * some.row_weights)
+            members = membership(places, scores[i] * some.row_weights, len(present))
             sums[present, likelihood.parts[i]] += some.designs[i].left_product(members)
     return sums
-
-
-def membership(codes: Array, values: Array) -> Any:
-    """A sparse (code, row) matrix with each row's value under its code."""
-    return sparse.csc_array((values, codes, np.arange(len(codes) + 1)))
 
 
 def merged_cells(parts: list[pd.DataFrame]) -> pd.DataFrame:

@@ -17,6 +17,7 @@ from countbayes.regression.data.design import BLOCK_ROWS, Design, coefficient_sl
 from countbayes.regression.families import Family
 from countbayes.regression.families.base import Split
 from countbayes.regression.families.fast import Kernel, fastest
+from countbayes.regression.terms.base import Layer
 
 # Rows × points in one tile, so that a family's work arrays stay in the core's cache.
 _TILE = 32_768
@@ -43,6 +44,8 @@ class Likelihood:
     weights: Array | None
     designs: list[Design]
     offsets: list[Array | None]
+    layers: tuple[Layer, ...] = ()
+    """The designs of any terms. Their effects enter only through `Marginal`."""
     _blocks: dict[int, list[_Block]] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -60,6 +63,7 @@ class Likelihood:
             weights=None if self.weights is None else self.weights[rows],
             designs=designs or [design.take(rows) for design in self.designs],
             offsets=[None if offset is None else offset[rows] for offset in self.offsets],
+            layers=tuple(layer.take(rows) for layer in self.layers),
         )
 
     def block(self, rows: slice) -> "Likelihood":
@@ -75,8 +79,9 @@ class Likelihood:
     @cached_property
     def _constant(self) -> list[bool]:
         """Predictors that are equal in all rows, and so are computed once for a block."""
+        varying = {0, *(layer.predictor for layer in self.layers)}
         return [
-            i > 0 and offset is None and d.is_constant()
+            i not in varying and offset is None and d.is_constant()
             for i, (d, offset) in enumerate(zip(self.designs, self.offsets, strict=True))
         ]
 
@@ -181,10 +186,12 @@ class Likelihood:
         values, gradients, _ = zip(*sums, strict=True)
         return np.concatenate(values), np.concatenate(gradients, axis=1).T
 
-    def shifted(self, shift: Array) -> "Likelihood":
-        """With `shift` added to the mean's offset."""
-        offset = shift if self.offsets[0] is None else shift + self.offsets[0]
-        return replace(self, offsets=[offset, *self.offsets[1:]])
+    def shifted(self, shifts: dict[int, Array]) -> "Likelihood":
+        """With some predictors' offsets moved."""
+        offsets = list(self.offsets)
+        for i, shift in shifts.items():
+            offsets[i] = shift if offsets[i] is None else shift + offsets[i]
+        return replace(self, offsets=offsets)
 
     def pinned(self, limits: list[Array]) -> "Likelihood":
         """With each predictor held far out in the rows where its limit is −1 or 1."""

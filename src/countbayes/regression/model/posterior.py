@@ -6,7 +6,6 @@ import numpy as np
 
 from countbayes.errors import InputError, listed
 from countbayes.inference.gaussian import Gaussian
-from countbayes.inference.newton import Derivatives, maximise
 from countbayes.numerics import Array
 from countbayes.regression.data.collinearity import null_space
 from countbayes.regression.data.design import full
@@ -38,21 +37,6 @@ class Posterior:
             kernel = self.likelihood.fastest(laplace.mean, probes, last_sd)
             return replace(self, likelihood=kernel)
         return self
-
-
-def laplace_fit(problem: Problem, prior: JointPrior, start: Array) -> tuple[Gaussian, bool]:
-    def objective(point: Array) -> Derivatives:
-        data, belief = problem.summed.derivatives(point), prior.derivatives(point)
-        return data[0] + belief[0], data[1] + belief[1], data[2] + belief[2]
-
-    found = maximise(objective, start, max_step=problem.max_step())
-    try:
-        return Gaussian.from_curvature(found.polished, found.curvature), bool(found.converged)
-    except np.linalg.LinAlgError:
-        raise InputError(
-            "The posterior has no clear peak. Leave start out, use a tighter prior, or remove "
-            "columns that repeat others."
-        ) from None
 
 
 def check_proper(problem: Problem, prior: JointPrior) -> None:

@@ -1,6 +1,7 @@
 """A family joined to standardised rows: everything that a method of inference needs."""
 
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -13,11 +14,16 @@ from countbayes.numerics import Array
 from countbayes.numerics.shards import Shards
 from countbayes.regression.data.conditioning import conditioned
 from countbayes.regression.data.observations import Observations, Observed
-from countbayes.regression.data.rows import Reader
+from countbayes.regression.data.rows import Reader, Rows
 from countbayes.regression.data.scaling import Moments, Predictor, Scaling, standardise
 from countbayes.regression.data.structure import Structure
 from countbayes.regression.families import FAMILIES, Family, family_named
+from countbayes.regression.model.layout import Layout
 from countbayes.regression.model.likelihood import Likelihood, SummedLikelihood
+from countbayes.regression.model.marginal import Marginal
+from countbayes.regression.model.quadrature import Quadrature
+from countbayes.regression.terms.base import Layer, Term
+from countbayes.regression.terms.grouped import Grouped
 
 
 class Totals(NamedTuple):
@@ -58,11 +64,17 @@ class Problem:
     available: dict[str, Predictor]
     totals: Totals
     shards: Shards[Observed]
+    terms: tuple[Term, ...] = ()
+    by_quadrature: bool = False
+    """Whether the MLE integrates its one layer of effects by quadrature."""
     _grams: dict[tuple[str, float], Array] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, observations: Observations) -> "Problem":
-        """The Poisson problem. Its designs are standardised in place."""
+    def of(cls, observations: Observations, stated: Collection[str] = ()) -> "Problem":
+        """The Poisson problem. Its designs are standardised in place.
+
+        `stated` names the parameters that have a prior of the user's.
+        """
         reader, shards = observations
         kinds = list(reader.encoders) or ["mean"]
         totals, names, moments, structures = shards.reduce(_survey, _merge_surveys, kinds)
@@ -78,7 +90,8 @@ class Problem:
         for kind in kinds:
             available[kind], shards = conditioned(kind, available[kind], shards, totals.rows)
         shards = shards if shards is scaled else shards.kept(totals.size)
-        return cls(FAMILIES["poisson"], reader, available, totals, shards)
+        terms = _terms(shards.only(), stated) if shards.is_local else ()
+        return cls(FAMILIES["poisson"], reader, available, totals, shards, terms)
 
     @property
     def observed(self) -> Observed:
@@ -106,6 +119,7 @@ class Problem:
             self.observed.weights,
             [rows.designs[kind] for kind in self.predictors],
             [offset if offset is not None and offset.any() else None for offset in offsets],
+            layers_of(self.layout, rows),
         )
 
     @property
@@ -115,6 +129,10 @@ class Problem:
             return self.likelihood
         return SummedLikelihood(self.parts.derive(lambda part: part.likelihood))
 
+    def marginal(self, likelihood: Likelihood) -> Marginal:
+        """With the effects of `likelihood`, which may lack rows or columns, integrated out."""
+        return (Quadrature if self.by_quadrature else Marginal)(likelihood, self.layout)
+
     def gram(self, kind: str = "mean", above: float = -1) -> Array:
         """X' W X of a predictor's design, over the rows whose count is `above` this."""
         if (kind, above) not in self._grams:
@@ -122,33 +140,35 @@ class Problem:
         return self._grams[kind, above]
 
     @cached_property
-    def slices(self) -> dict[str, slice]:
-        """Where each predictor's coefficients lie among all."""
-        ends = np.cumsum([predictor.width for predictor in self.predictors.values()]).tolist()
-        return dict(zip(self.predictors, map(slice, [0, *ends], ends), strict=False))
-
-    @cached_property
-    def names(self) -> list[str]:
-        """In the order of the family's predictors. "theta" stands for its log until it is shown."""
-        names = []
-        for kind, predictor in self.predictors.items():
-            if kind == "dispersion" and predictor.names == ["Intercept"]:
-                names.append("theta")
-            else:
-                names += [name if kind == "mean" else f"{kind}:{name}" for name in predictor.names]
+    def layout(self) -> Layout:
+        """Of the family's predictors, and the terms in those."""
+        terms = tuple(term for term in self.terms if term.predictor in self.predictors)
+        names = {
+            kind: [name if kind == "mean" else f"{kind}:{name}" for name in predictor.names]
+            for kind, predictor in self.predictors.items()
+        }
         # A column named like one of the model's own parameters is told from it by back quotes.
-        for own, at in (("Intercept", -1), ("theta", 0)):
-            if len(places := [j for j, name in enumerate(names) if name == own]) > 1:
-                names[places[at]] = f"`{own}`"
-        return names
+        own = ["Intercept"] if names["mean"].count("Intercept") > 1 else []
+        has_one = names.get("dispersion") == ["dispersion:Intercept"]
+        has_one = has_one and all(term.predictor != "dispersion" for term in terms)
+        if has_one:
+            names["dispersion"] = [self.family.dispersion.name]
+        for j, name in enumerate(names["mean"]):
+            if (j and name in own) or (has_one and name == self.family.dispersion.name):
+                names["mean"][j] = f"`{name}`"
+        return Layout(names, has_one, terms)
 
     @cached_property
     def to_user(self) -> Any:
-        return _diagonal([predictor.to_user for predictor in self.predictors.values()])
+        """From all standardised parameters. It leaves the hyperparameters as they are."""
+        return self._joined([predictor.to_user for predictor in self.predictors.values()])
 
     @cached_property
     def from_user(self) -> Any:
-        return _diagonal([predictor.from_user for predictor in self.predictors.values()])
+        return self._joined([predictor.from_user for predictor in self.predictors.values()])
+
+    def _joined(self, blocks: list[Any]) -> Any:
+        return _diagonal(blocks + [np.eye(len(term.names)) for term in self.layout.terms])
 
     def typical_level(self, kind: str) -> float:
         """Where a predictor lies, less its offset, if nothing is known but the overall rate."""
@@ -170,12 +190,31 @@ class Problem:
     def start(self) -> Array:
         """Newton's method starts with fewer zeros than the prior's half."""
         levels = {kind: self.typical_level(kind) - (kind == "zeros") for kind in self.predictors}
-        return np.concatenate([levels[kind] * p.constant for kind, p in self.predictors.items()])
+        coefficients = [levels[kind] * p.constant for kind, p in self.predictors.items()]
+        return np.concatenate(coefficients + [term.start() for term in self.layout.terms])
 
-    def max_step(self) -> Array:
-        """Theta and the zeros have plateaus, on which a long Newton step would be stranded."""
-        limits = [np.inf if kind == "mean" else 3.0 for kind in self.predictors]
-        return np.repeat(limits, [predictor.width for predictor in self.predictors.values()])
+
+def _terms(observed: Observed, stated: Collection[str]) -> tuple[Term, ...]:
+    rows = observed.rows
+    terms = [
+        Grouped.of(slopes, len(rows.levels[slopes.group]), observed.row_weights, stated)
+        for slopes in rows.slopes
+    ]
+    names = [name for term in terms for name in term.layer_names]
+    if twice := [name for name in dict.fromkeys(names) if names.count(name) > 1]:
+        raise InputError(
+            f"The effects of {twice[0]!r} are in the formula twice. To leave an intercept out of a "
+            "term, write (0 + x | group)."
+        )
+    return tuple(terms)
+
+
+def layers_of(layout: Layout, rows: Rows) -> tuple[Layer, ...]:
+    """The designs of the layout's terms in these rows."""
+    kinds = list(layout.predictors)
+    columns = (slopes for slopes in rows.slopes if slopes.predictor in kinds)
+    pairs = zip(layout.terms, columns, strict=False)
+    return tuple(layer for t, s in pairs for layer in t.layers(s, kinds.index(t.predictor)))
 
 
 _Survey = tuple[Totals, dict[str, list[str]], dict[str, Any], dict[str, Structure]]

@@ -48,6 +48,21 @@ class TowardPoisson:
 
 
 @dataclass(frozen=True)
+class Correlation:
+    """artanh r, where (1 + r)/2 has the beta distribution with both shapes equal to `shape`."""
+
+    shape: float
+
+    def jet(self, x: Array) -> tuple[Array, Array, Array | float]:
+        log_cosh = np.logaddexp(x, -x) - np.log(2)
+        value = -2 * self.shape * log_cosh - special.betaln(0.5, self.shape)
+        return value, -2 * self.shape * np.tanh(x), -2 * self.shape * np.exp(-2 * log_cosh)
+
+    def ppf(self, q: Array) -> Array:
+        return np.asarray(special.logit(special.betaincinv(self.shape, self.shape, q)) / 2)
+
+
+@dataclass(frozen=True)
 class LogOfPositive:
     """The log of centre + scale · t, truncated to positive values."""
 

@@ -9,22 +9,15 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from countbayes.errors import InputError, listed, suggest
+from countbayes.errors import InputError, listed
 from countbayes.inference.custom import covariance_root
 from countbayes.inference.newton import Derivatives
 from countbayes.numerics import Array
 from countbayes.numerics.special import LOG_TWO_PI
 from countbayes.numerics.threads import as_slice
-from countbayes.regression.data.collinearity import independent_columns, null_space
 from countbayes.regression.data.design import compact, full
-from countbayes.regression.model.problem import Problem
-from countbayes.regression.priors import Flat, Normal, Prior, StudentT, Zellner, default
-from countbayes.regression.priors.densities import Density, LogOfPositive, StandardT, TowardPoisson
-
-DEFAULT_SD = 2.5
-_DISPERSION_SD = 1.0
-# Fewer zeros than this may all be inflated ones, whatever their mean is.
-_FEW_ZEROS = 10
+from countbayes.regression.priors import Flat, Normal, StudentT
+from countbayes.regression.priors.densities import Density, LogOfPositive, StandardT
 
 
 @dataclass(frozen=True)
@@ -92,6 +85,11 @@ class JointPrior:
         """The same prior on b, where γ = matrix · b."""
         return replace(self, matrix=self.matrix @ matrix)
 
+    def part(self, at: slice) -> "JointPrior":
+        """That of some parameters, which must be independent of the others."""
+        matrix = compact(self.matrix[at, at])
+        return JointPrior(matrix, self.centre[at], self.densities[at], self.descriptions[at])
+
     def log_jacobian(self) -> float:
         return float(np.linalg.slogdet(full(self.matrix))[1])
 
@@ -102,102 +100,6 @@ class JointPrior:
         for density, rows in self._groups:
             standard[:, rows] = density.ppf(standard[:, rows])
         return np.asarray(np.linalg.solve(full(self.matrix), (standard + self.centre).T).T)
-
-
-def resolve(prior: Prior | Mapping[str, Prior] | None, problem: Problem) -> JointPrior:
-    """The default prior, with the rows that the user's prior covers replaced."""
-    mean_width = problem.predictors["mean"].width
-    if isinstance(prior, Mapping):
-        for name in (name for name in prior if name not in problem.names):
-            raise InputError(
-                f"The prior names no parameter {name!r}. {suggest(name, problem.names)}"
-            )
-        chosen = [([problem.names.index(name)], given) for name, given in prior.items()]
-    else:
-        chosen = [] if prior is None else [(list(range(mean_width)), prior)]
-    is_stated = np.zeros(len(problem.names), dtype=bool)
-    is_stated[[row for rows, _ in chosen for row in rows]] = True
-    defaults = [_default(kind, problem, is_stated[at]) for kind, at in problem.slices.items()]
-    matrix = linalg.block_diag(*(part.matrix for part in defaults))
-    centre = np.concatenate([part.centre for part in defaults])
-    densities = [density for part in defaults for density in part.densities]
-    descriptions = [text for part in defaults for text in part.descriptions]
-    for rows, given in chosen:
-        names = [problem.names[row] for row in rows]
-        if isinstance(given, Zellner) and not isinstance(prior, Mapping):
-            part = _zellner(given, problem)
-        elif isinstance(given, Flat) and rows[0] >= mean_width:
-            raise InputError(f"A flat prior on {names[0]!r} is improper. Use Normal or StudentT.")
-        else:
-            positive = rows[0] >= mean_width and names == ["theta"]
-            part = stated(given, full(problem.to_user[rows]), names, positive)
-        matrix[rows] = 0
-        matrix[rows, : part.matrix.shape[1]], centre[rows] = part.matrix, part.centre
-        for row, density, text in zip(rows, part.densities, part.descriptions, strict=True):
-            densities[row], descriptions[row] = density, text
-    return JointPrior(compact(matrix), centre, densities, descriptions)
-
-
-def _default(kind: str, problem: Problem, is_stated: Array) -> JointPrior:
-    """One predictor's default, given the coefficients whose priors the user has stated."""
-    predictor, location = problem.predictors[kind], problem.typical_level(kind)
-    sd = _DISPERSION_SD if kind == "dispersion" else DEFAULT_SD
-    matrix, centre = np.zeros((predictor.width, predictor.width)), np.zeros(predictor.width)
-    densities: list[Density | None] = [StandardT()] * predictor.width
-    descriptions = [""] * predictor.width
-    levels = np.flatnonzero((predictor.constant != 0) & ~is_stated)
-    slopes = np.setdiff1d(np.flatnonzero(~is_stated), levels[:1])
-    if len(slopes):
-        evidence = _evidence(kind, problem)
-        precision = default.precision(predictor, evidence, sd)
-        inverse = linalg.lapack.dtrtri(np.linalg.cholesky(precision[np.ix_(slopes, slopes)]), 1)[0]
-        matrix[slopes] = inverse @ precision[slopes]
-        user_sds = np.linalg.norm(predictor.to_user[slopes][:, slopes] @ inverse.T, axis=1)
-        means = np.zeros(predictor.width)
-        if (
-            not predictor.constant.any()
-        ):  # the columns come as near to the typical level as they can
-            means = location * default.projection(evidence.gram, predictor.centres)
-            centre = matrix @ means
-        for row, mean, user_sd in zip(
-            slopes, (predictor.to_user @ means)[slopes], user_sds, strict=True
-        ):
-            descriptions[row] = f"normal({mean:.3g}, {user_sd:.3g})"
-    level = f"normal({location:.3g}, {sd:g}) at the columns' means"
-    for row in levels:
-        descriptions[row] = "1/sqrt(theta) ~ exponential(1)" if kind == "dispersion" else level
-    for row in levels[:1]:
-        matrix[row], centre[row] = predictor.centres / sd, location / sd
-        densities[row] = TowardPoisson() if kind == "dispersion" else StandardT()
-    return JointPrior(matrix, centre, densities, descriptions)
-
-
-def _evidence(kind: str, problem: Problem) -> default.Evidence:
-    gram, family, rows = problem.gram(kind), problem.family, problem.totals.weight
-    # Two-part families can explain any zero without the mean, which is then free to be huge.
-    from_positives = "zeros" in family.predictors and kind != "zeros"
-    undetermined = null_space(problem.gram(kind, above=0) if from_positives else gram)
-    if from_positives and not family.floor and undetermined.size:
-        can_follow = null_space(problem.gram("zeros", above=0)).size > 0
-        zeros = (undetermined * (gram @ undetermined)).sum(0)
-        undetermined = undetermined[:, can_follow | (zeros < _FEW_ZEROS)]
-    return default.Evidence(gram / rows, rows, undetermined)
-
-
-def _zellner(prior: Zellner, problem: Problem) -> JointPrior:
-    mean = problem.predictors["mean"]
-    gram = problem.gram("mean")
-    if not (kept := independent_columns(gram)).all():
-        raise InputError(
-            "Zellner's prior needs independent columns, but "
-            f"{listed(name for name, keep in zip(mean.names, kept, strict=True) if not keep)} "
-            "can be made from the others. Remove that, or use a Normal prior."
-        )
-    size = len(gram)
-    root = np.linalg.cholesky(gram / prior.g).T
-    return JointPrior(
-        root, np.zeros(size), [StandardT()] * size, [f"Zellner(g={prior.g:g})"] * size
-    )
 
 
 def stated(prior: Any, to_user: Array, names: list[str], positive: bool) -> JointPrior:

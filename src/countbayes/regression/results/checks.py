@@ -11,7 +11,9 @@ from scipy import special
 from countbayes.numerics import Array
 from countbayes.numerics.threads import slices, threaded_map
 from countbayes.regression.results import dependence_checks
+from countbayes.regression.results.cavity import Cavity
 from countbayes.regression.results.criteria import Training
+from countbayes.regression.results.latent import Draws
 from countbayes.regression.results.source import Key
 from countbayes.results import Result
 
@@ -19,6 +21,7 @@ _LEVEL = 0.01
 _MAX_SHOWN_COUNT = 100
 # Rows × draws that a check may cost, within the fewest and the most draws.
 _BUDGET, _FEWEST_DRAWS, _MOST_DRAWS = 4e6, 20, 400
+_FEWEST_QUANTILES = 100
 _PIT_GRID = np.linspace(0, 1, 1001)
 _NARROWEST_STEP = 1e-6
 # The mean of Kolmogorov's distance, times the root of the number of rows.
@@ -67,35 +70,55 @@ class _Block(NamedTuple):
     frequencies: Array
 
 
-def check(fitted: Training, points: Array, keys: list[Key], rng: np.random.Generator) -> Checks:
-    """Posterior predictive checks. Only `pit` is random, so weights act exactly as repeats."""
+def check(
+    fitted: Training, draws: Draws, cavity: Cavity | None, keys: list[Key], rng: np.random.Generator
+) -> Checks:
+    """Posterior predictive checks. Only `pit` is random, so weights act exactly as repeats.
+
+    With a `cavity`, each row is judged by what the others predict of it.
+    """
     problem, used = fitted.problem, fitted.used
     counts, weights = problem.observed.counts, problem.likelihood.row_weights
     sizes = weights if problem.totals.fractional_weights else np.ones(len(weights))
     rows = weights.sum()
-    wanted = min(int(np.clip(_BUDGET / rows, _FEWEST_DRAWS, _MOST_DRAWS)), len(points))
-    # An odd stride takes both members of antithetic pairs.
-    points = points[:: len(points) // wanted - 1 | 1][:wanted]
-    raw = fitted.predictions.raw(points)
+    fewest = _FEWEST_DRAWS if cavity is None else _FEWEST_QUANTILES
+    raw = fitted.predictions.raw(_thinned(draws, int(np.clip(_BUDGET / rows, fewest, _MOST_DRAWS))))
     top = np.quantile(counts, 0.99, weights=weights, method="inverted_cdf")
     shown = np.arange(min(int(top) + 2, _MAX_SHOWN_COUNT) + 1)
 
     def block(part: slice) -> _Block:
-        c = fitted.predictions.components(raw, used[part])
+        linear = fitted.predictions.linear(raw, used[part])
         observed, weight, squared = counts[part, None], weights[part], weights[part] * sizes[part]
-        mean, variance = c.moments()
-        pearson = (observed - mean) ** 2 / np.maximum(variance, 1e-300)
-        # An event too rare to occur among these rows must not hide the misfit of the others.
-        chance = np.nan_to_num(c.kurtosis() - 1).clip(0, rows)
-        zero = np.exp(c.log_pmf(0.0))
-        sums = [weight @ pearson, squared @ chance, weight @ zero, squared @ (zero * (1 - zero))]
-        below = np.where(observed > 0, c.tail(np.ceil(observed - 1).clip(0), upper=False), 0)
-        step = c.average(np.exp(c.log_pmf(observed)))
+        if cavity is not None:
+            quantiles = special.ndtri((np.arange(raw.width) + 0.5) / raw.width)
+            linear[0] = cavity.mean[part, None] + np.sqrt(cavity.variance[part, None]) * quantiles
+        c = problem.family.components(linear)
+        below = c.average(
+            np.where(observed > 0, c.tail(np.ceil(observed - 1).clip(0), upper=False), 0)
+        )
+        step, zero = c.average(np.exp(c.log_pmf(observed))), np.exp(c.log_pmf(0.0))
+        if cavity is None:
+            mean, variance = c.moments()
+            squares = (observed - mean) ** 2 / np.maximum(variance, 1e-300)
+            # An event too rare to occur among these rows must not hide the misfit of the others.
+            chance = np.nan_to_num(c.kurtosis() - 1).clip(0, rows)
+        else:
+            # Each quantile stands for the stretch around it.
+            ends = np.clip([below - 0.5 / raw.width, below + step + 0.5 / raw.width], 0, 1)
+            below, step = ends[0], ends[1] - ends[0]
+            squares, chance, zero = (
+                _normal_squares(ends),
+                np.full((len(step), 1), 2),
+                c.average(zero)[:, None],
+            )
+            # The rows of a group predict each other, so their errors go together.
+            squared = squared * (1 + np.minimum(1, cavity.leverage / (1 - cavity.leverage))[part])
+        sums = [weight @ squares, squared @ chance, weight @ zero, squared @ (zero * (1 - zero))]
         frequencies = np.array([weight @ pmf for pmf in islice(c.pmfs(), len(shown))])
-        return _Block(np.array(sums), c.average(below), step, frequencies)
+        return _Block(np.array(sums), below, step, frequencies)
 
-    blocks = threaded_map(block, slices(len(used), 65_536 // len(points)))
-    pearson, pearson_variance, zeros, zero_variance = sum(part.sums for part in blocks)  # type: ignore[misc]
+    blocks = threaded_map(block, slices(len(used), 65_536 // raw.width))
+    pearson, pearson_variance, zeros, zero_variance = np.sum([part.sums for part in blocks], axis=0)
     below = np.concatenate([part.below for part in blocks])
     step = np.concatenate([part.step for part in blocks])
     observed = np.bincount(np.minimum(counts, len(shown)).astype(int), weights, len(shown) + 1)
@@ -117,6 +140,19 @@ def check(fitted: Training, points: Array, keys: list[Key], rng: np.random.Gener
         table.rename_axis("check"),
         totals,
     )
+
+
+def _thinned(draws: Draws, most: int) -> Draws:
+    """An odd stride takes both members of antithetic pairs."""
+    stride = max(len(draws.parameters) // most - 1, 0) | 1
+    return Draws._make(None if part is None else part[::stride][:most] for part in draws)
+
+
+def _normal_squares(ends: Array) -> Array:
+    """The mean square of a normal score whose PIT lies between the `ends`, as a column."""
+    scores = special.ndtri(ends)
+    tails = np.nan_to_num(scores * np.exp(-(scores**2) / 2)) / np.sqrt(2 * np.pi)
+    return np.asarray(1 - (tails[1] - tails[0]) / (ends[1] - ends[0]))[:, None]
 
 
 def _p_value(gaps: Array, chance_variances: Array) -> float:

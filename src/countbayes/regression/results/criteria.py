@@ -12,11 +12,19 @@ from countbayes.numerics import Array
 from countbayes.numerics.threads import slices, threaded_sum
 from countbayes.regression.data.design import BLOCK_ROWS
 from countbayes.regression.data.rows import Rows
-from countbayes.regression.methods.parameters import Parameters
+from countbayes.regression.methods.estimate import Estimate
+from countbayes.regression.methods.mcmc import ChainEstimate
+from countbayes.regression.model.marginal import Marginal, Mode
 from countbayes.regression.model.posterior import Posterior
 from countbayes.regression.model.problem import Problem
+from countbayes.regression.model.quadrature import Quadrature
 from countbayes.regression.priors.joint import JointPrior
+from countbayes.regression.results.latent import Draws
 from countbayes.regression.results.prediction import Predictions
+
+# Each value of a marginal likelihood is a fit of the effects, so bridge sampling takes as many as
+# read the middle number of rows, within the other two.
+_FEWEST_POINTS, _ROWS_READ, _MOST_POINTS = 8, 200_000, 200
 
 
 class Training(NamedTuple):
@@ -41,7 +49,8 @@ class Training(NamedTuple):
 
     def log_likelihood(self, point: Array, saturated: bool = False) -> list[float]:
         """Constants included. If `saturated`, each row's mean is its count."""
-        raw, used, rows = self.predictions.raw(point[None]), self.used, self.problem.likelihood
+        raw = self.predictions.raw(Draws(point[None]))
+        used, rows = self.used, self.problem.likelihood
 
         def block(part: slice) -> list[float]:
             fitted, counts = self.predictions.components(raw, used[part]), rows.counts[part, None]
@@ -51,21 +60,48 @@ class Training(NamedTuple):
         return threaded_sum(block, slices(len(used), BLOCK_ROWS))
 
 
+def marginal_log_likelihood(mode: Mode) -> float:
+    """With the effects integrated out, and constants included; NaN past the crossed limit."""
+    marginal, likelihood = mode.marginal, mode.marginal.likelihood
+    if not marginal.is_exact:
+        return np.nan
+    if isinstance(marginal, Quadrature):
+        marginal.choose_nodes(mode.point)
+    whole = likelihood.family.components(mode.predictors).log_pmf(likelihood.counts)
+    kernel = likelihood.family.kernel(likelihood.counts, mode.predictors, 0).value
+    return marginal.value_at(mode) + float(likelihood.row_weights @ (whole - kernel))
+
+
+class _EachPoint(NamedTuple):
+    marginal: Marginal
+
+    def batch(self, points: Array, order: int) -> tuple[Array, Array]:
+        return np.array([self.marginal.value(point) for point in points]), points
+
+
 def log_evidence(
-    problem: Problem, prior: JointPrior, parameters: Parameters, at_mode: float
+    problem: Problem, prior: JointPrior, estimate: Estimate, plain: Callable[[Array], float]
 ) -> float:
-    """`prior` is on the user's coefficients, and `at_mode` is the log-likelihood at the mode."""
-    gaussian, back = parameters.gaussian, problem.from_user
-    laplace, prior = (
-        Gaussian(back @ gaussian.mean, back @ gaussian.root),
-        prior.recoded(problem.to_user),
-    )
+    """`prior` is on the user's coefficients; `plain` is the log-likelihood without terms."""
+    back, prior = problem.from_user, prior.recoded(problem.to_user)
+    laplace = Gaussian(back @ estimate.gaussian.mean, back @ estimate.gaussian.root)
+    is_sampled, layout = isinstance(estimate, ChainEstimate), problem.layout
+    if layout.terms:
+        kind = Quadrature if is_sampled and len(layout.layers) == 1 else Marginal
+        marginal = kind(problem.likelihood, layout)
+        at_mode = marginal_log_likelihood(marginal.mode(laplace.mean))
+    else:
+        at_mode = plain(estimate.gaussian.mean)
     mode = laplace.mean[None]
     peak = at_mode + prior.batch(mode, 0)[0][0] + prior.log_jacobian()
-    if parameters.chains is None:
+    if not is_sampled or np.isnan(peak):
         return float(peak - laplace.log_density(0 * mode)[0])
-    target = Posterior(problem.summed, prior).accelerated(laplace)
-    draws = parameters.own_draws.reshape(-1, mode.size) @ back.T
-    return float(
-        importance.log_evidence(target, laplace, draws) + peak - target.log_density(mode)[0]
-    )
+    draws = estimate.own_draws.reshape(-1, layout.size) @ back.T
+    if layout.terms:
+        most = int(np.clip(_ROWS_READ / problem.totals.rows, _FEWEST_POINTS, _MOST_POINTS))
+        target = Posterior(_EachPoint(marginal), prior)
+        found = importance.log_evidence(target, laplace, draws, most)
+    else:
+        target = Posterior(problem.summed, prior).accelerated(laplace)
+        found = importance.log_evidence(target, laplace, draws)
+    return float(found + peak - target.log_density(mode)[0])

@@ -24,7 +24,6 @@ class Model:
     prior: JointPrior | None
     """On the coefficients of the user's columns."""
     rows: int
-    mean_width: int
     reason: str
     """Why this family, if it was chosen from the data."""
     recipe: dict[str, Any]
@@ -32,6 +31,8 @@ class Model:
     source: Source
     effective_rows: float | None
     """What sampling weights are worth, if the weights were taken for those."""
+    effect_groups: str = "average"
+    """The default of `groups` in `effect()`."""
 
 
 def profiles(shards: Shards[Observed], reader: Reader) -> dict[str, tuple[Any, list[Any]]]:

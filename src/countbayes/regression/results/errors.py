@@ -3,20 +3,19 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
 
+from countbayes.errors import InputError
 from countbayes.inference.gaussian import Gaussian
 from countbayes.numerics import Array
 from countbayes.numerics.shards import Shards
 from countbayes.regression.data.dependence import Clustered, Errors, Serial
-from countbayes.regression.data.design import full
 from countbayes.regression.methods import scores, stretch
+from countbayes.regression.methods.estimate import Estimate
 from countbayes.regression.methods.limited_rows import LimitedRows
-from countbayes.regression.methods.parameters import Parameters
+from countbayes.regression.methods.mcmc import ChainEstimate
 from countbayes.regression.methods.stretch import Stretch, White
 from countbayes.regression.model.problem import Problem
 from countbayes.regression.priors.joint import JointPrior
@@ -32,7 +31,7 @@ class Sandwich:
     """Compares a fit's own covariance with what its rows' scores show."""
 
     problem: Problem
-    parameters: Parameters
+    estimate: Estimate
     prior: JointPrior | None
     """On the user's coefficients."""
     rows: Shards[LimitedRows]
@@ -45,16 +44,16 @@ class Sandwich:
             covariance, df, description = self._dependent(errors)
         else:
             covariance, df, description = self._robust(0), np.inf, ""
-        root = self._to_user @ self._white.root
+        root = self.problem.to_user @ self._white.root
         widen = root @ (stretch.symmetric_root(covariance) - np.eye(len(covariance)))
-        found = Stretch(self._white.inverse() @ self._from_user, widen, df, "")
+        found = Stretch(self._white.inverse() @ self.problem.from_user, widen, df, "")
         return replace(found, note=_note(description, self._ratios(found), df))
 
     def complaint(self) -> str | None:
         """What to say if the family's own intervals are clearly too narrow."""
         if not self._has_spread:
             return None
-        root, own = self._to_user @ self._white.root, self.parameters.gaussian.root
+        root, own = self.problem.to_user @ self._white.root, self.estimate.gaussian.root
         excess = self._robust(_BENEFIT_OF_DOUBT) - np.eye(root.shape[1])
         ratio = np.sqrt(1 + np.nanmax(np.vecdot(root @ excess, root) / np.vecdot(own, own)))
         if not ratio >= _MISLEADING:
@@ -66,10 +65,14 @@ class Sandwich:
 
     def plain_root(self) -> Array:
         """A root of White's HC0 covariance, which has no floor and no correction for leverage."""
+        if self.problem.layout.terms:
+            raise InputError("robust=True assumes independent rows. Fit with errors='robust'.")
         every = list(range(len(self.problem.predictors)))
         meat = self._row_sums(np.zeros((len(self._point), 1)), every).meat
         root = self._root
-        return np.asarray(self._to_user @ root @ stretch.symmetric_root(root.T @ meat @ root))
+        return np.asarray(
+            self.problem.to_user @ root @ stretch.symmetric_root(root.T @ meat @ root)
+        )
 
     def _robust(self, doubt: float) -> Array:
         sums = self._row_sums(self._white.root, self._used)
@@ -89,7 +92,7 @@ class Sandwich:
 
     def _ratios(self, found: Stretch) -> Array:
         """Of the stretched coefficients' SDs to their own."""
-        own = self.parameters.gaussian.root
+        own = self.estimate.gaussian.root
         ratios = np.linalg.norm(found.apply(own.T), axis=0) / np.linalg.norm(own, axis=1)
         return np.asarray(ratios[self._is_stretched & np.isfinite(ratios)])
 
@@ -100,26 +103,13 @@ class Sandwich:
     @property
     def _is_stretched(self) -> Array:
         """Theta and the groups' SDs describe the very variance that is in doubt."""
-        return ~self.parameters.is_logged
+        return ~self.estimate.layout.is_variance
 
     @property
     def _used(self) -> list[int]:
         """The predictors that have stretched coefficients."""
-        parts = enumerate(self.problem.slices.values())
+        parts = enumerate(self.problem.layout.predictors.values())
         return [i for i, part in parts if self._is_stretched[part].any()]
-
-    def _padded(self, matrix: Any) -> Any:
-        """A map of the coefficients, extended to leave any further parameters alone."""
-        further = len(self.parameters.names) - len(self.problem.names)
-        return linalg.block_diag(full(matrix), np.eye(further)) if further else matrix
-
-    @cached_property
-    def _to_user(self) -> Any:
-        return self._padded(self.problem.to_user)
-
-    @cached_property
-    def _from_user(self) -> Any:
-        return self._padded(self.problem.from_user)
 
     @cached_property
     def _point(self) -> Array:
@@ -128,17 +118,17 @@ class Sandwich:
         With few rows for each coefficient the mode understates those, and the chains' own spread
         has made up for that already.
         """
-        point = self.parameters.gaussian.mean.copy()
-        if self.parameters.chains is not None:
-            is_variance = self.parameters.is_logged.copy()
-            is_variance[self.problem.slices.get("dispersion", slice(0))] = True
-            draws = self.parameters.own_draws.reshape(-1, len(point))
+        point = self.estimate.gaussian.mean.copy()
+        if isinstance(self.estimate, ChainEstimate):
+            is_variance = self.estimate.layout.is_variance.copy()
+            is_variance[self.problem.layout.predictors.get("dispersion", slice(0))] = True
+            draws = self.estimate.own_draws.reshape(-1, len(point))
             point[is_variance] = np.median(draws[:, is_variance], axis=0)
-        return np.asarray(self._from_user @ point)
+        return np.asarray(self.problem.from_user @ point)
 
     @cached_property
     def _root(self) -> Array:
-        return np.asarray(self._from_user @ self.parameters.gaussian.root)
+        return np.asarray(self.problem.from_user @ self.estimate.gaussian.root)
 
     def _data_curvature(self) -> Array:
         """Of the log-likelihood at the point, in the coefficients and theta."""
@@ -149,11 +139,11 @@ class Sandwich:
         root, stretched = self._root, self._is_stretched
         if self.prior is None:
             return White.of(root, stretched, None)
-        width = len(self.problem.names)
-        prior = self.prior.recoded(self.problem.to_user).derivatives(self._point[:width])[2]
+        layout, width = self.problem.layout, self.problem.layout.width
+        prior = self.prior.recoded(self.problem.to_user).derivatives(self._point)[2][:width, :width]
         if (
-            self.parameters.chains is not None
-            and len(self._point) > self.problem.slices["mean"].stop
+            isinstance(self.estimate, ChainEstimate)
+            and layout.size > layout.predictors["mean"].stop
         ):
             own = np.ix_(stretched[:width], stretched[:width])
             with suppress(np.linalg.LinAlgError):  # away from the mode it need not be a peak

@@ -1,5 +1,6 @@
 """The result of a regression."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -8,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from countbayes.errors import InputError, check_limit, check_whole, suggest
-from countbayes.inference.chains import MAX_STORED_VALUES, summarise
+from countbayes.errors import InputError, check_choice, check_limit, check_whole, suggest
+from countbayes.inference.chains import MAX_STORED_VALUES, Chains
 from countbayes.numerics import Array, Seed, generator
 from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import numerical
@@ -17,36 +18,46 @@ from countbayes.predictive import CountDistribution
 from countbayes.predictive.lazy import LazyCounts
 from countbayes.regression.data.dependence import Errors
 from countbayes.regression.data.rows import Rows
+from countbayes.regression.methods.estimate import Estimate
 from countbayes.regression.methods.limited_rows import LimitedRows
-from countbayes.regression.methods.parameters import Parameters, exponentiated
+from countbayes.regression.methods.mcmc import ChainEstimate
+from countbayes.regression.methods.mle import LikelihoodEstimate
 from countbayes.regression.model.problem import Problem
-from countbayes.regression.results import checks, criteria, quadrature
+from countbayes.regression.results import checks, criteria, heading, quadrature
+from countbayes.regression.results.cavity import Cavity, leave_out
 from countbayes.regression.results.criteria import Training
 from countbayes.regression.results.description import Model, profiles
+from countbayes.regression.results.effects import Effects, prior_draws
 from countbayes.regression.results.errors import Sandwich
+from countbayes.regression.results.grouped_errors import GroupedSandwich
+from countbayes.regression.results.latent import GROUPS, Draws
 from countbayes.regression.results.leave_one_out import LeaveOneOut, leave_one_out
 from countbayes.regression.results.prediction import Predictions
 from countbayes.results import Result
 from countbayes.tables.cells import Kind
 
 MAX_POINTWISE_VALUES = 50_000_000
-_METHOD_NAMES = {
-    "mle": "maximum likelihood",
-    "laplace": "Laplace approximation",
-    "metropolis": "random-walk Metropolis",
-    "mcmc": "Hamiltonian Monte Carlo",
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RegressionFit(Result):
-    method: str
-    converged: bool
+    """What `regress` and `regress_matrix` return."""
+
     _model: Model
-    _parameters: Parameters
+    _estimate: Estimate
     _fitted_to: Problem | None
     _limited: Shards[LimitedRows] | None
     """For the MLE, the rows, with where their predictors are infinite."""
+
+    @property
+    def method(self) -> str:
+        """The name of the one that ran."""
+        return self._estimate.method
+
+    @property
+    def converged(self) -> bool:
+        """Whether the fit can be trusted. If not, a `FitWarning` has said why."""
+        return self._estimate.converged
 
     @property
     def _problem(self) -> Problem:
@@ -62,7 +73,7 @@ class RegressionFit(Result):
         stretch = None if errors == "model" else self._sandwich().stretch(errors)
         fit = replace(
             self,
-            _parameters=replace(self._parameters, stretch=stretch),
+            _estimate=replace(self._estimate, stretch=stretch),
             _fitted_to=self._problem.released(),
             _limited=self._limited and self._limited.released(),
         )
@@ -71,13 +82,14 @@ class RegressionFit(Result):
         return fit
 
     def _sandwich(self) -> Sandwich:
-        return Sandwich(self._problem, self._parameters, self._model.prior, self._limited_rows)
+        kind = GroupedSandwich if self._has_terms else Sandwich
+        return kind(self._problem, self._estimate, self._model.prior, self._limited_rows)
 
     @cached_property
     @numerical
     def _error_note(self) -> str | None:
         """How the errors differ from the model's own, or that they should."""
-        if (stretch := self._parameters.stretch) is not None:
+        if (stretch := self._estimate.stretch) is not None:
             return stretch.note
         return self._sandwich().complaint() if self.has_rows else None
 
@@ -107,114 +119,112 @@ class RegressionFit(Result):
 
     @property
     def names(self) -> list[str]:
-        return list(self._parameters.index)
+        """The summary's rows."""
+        return list(self._estimate.layout.index)
+
+    @property
+    def _chains(self) -> Chains | None:
+        return self._estimate.chains if isinstance(self._estimate, ChainEstimate) else None
 
     @property
     def acceptance_rate(self) -> float | None:
-        return self._parameters.chains.acceptance_rate if self._parameters.chains else None
+        """For chains, the share of proposals that were taken."""
+        return None if self._chains is None else self._chains.acceptance_rate
 
     @property
     def divergences(self) -> int | None:
-        return self._parameters.chains.divergences if self._parameters.chains else None
+        """For chains, the number of trajectories that went astray."""
+        return None if self._chains is None else self._chains.divergences
 
     @cached_property
     @numerical
     def draws(self) -> Array:
         """(chain, draw, parameter), in the summary's order; Gaussian for the MLE and Laplace."""
-        draws = self._parameters.shown(self._parameters.draws)
+        draws = self._estimate.shown(self._estimate.draws)
         draws.flags.writeable = False
         return draws
 
     @property
     @numerical
     def covariance(self) -> pd.DataFrame:
-        index = self._parameters.index
-        return pd.DataFrame(self._parameters.covariance(), index=index, columns=index)
+        """Of the summary's rows."""
+        index = self._estimate.layout.index
+        return pd.DataFrame(self._estimate.covariance(), index=index, columns=index)
 
     def heading(self) -> list[str]:
-        title = (
-            self.family.replace("_", " ").replace("poisson", "Poisson").replace("o inf", "o-inf")
-        )
-        reason = f" ({self._model.reason})" if self._model.reason else ""
-        method = f"{self._model.rows:,} rows; {_METHOD_NAMES[self.method]}"
-        if chains := self._parameters.chains:
-            count, length, _ = chains.draws.shape
-            method += f", {count} chains of {length:,} draws, {chains.acceptance_rate:.0%} accepted"
-        lines = [f"{title[0].upper()}{title[1:]} regression{reason}", method]
-        if groups := self._groups:
-            lines.append(f"Group effects: {', '.join(groups)}")
-        if self.method == "mle":
-            deviance = "" if np.isnan(self.deviance) else f", deviance {self.deviance:.2f}"
-            lines.append(f"Log-likelihood {self.log_likelihood:.2f}{deviance}, AIC {self.aic:.2f}")
-        if self._model.reader.exposed_hurdle:
-            lines.append("The exposure enters the hurdle too, by a complementary log-log link.")
-        if self._model.effective_rows is not None:
-            lines.append(
-                "The weights are not whole, so they are taken as sampling weights, worth "
-                f"{self._model.effective_rows:,.0f} rows. With errors='model' they count repeats."
-            )
-        if self._error_note:
-            lines.append(self._error_note)
-        if self._parameters.medians:
-            lines.append("The estimate of theta is its median: its tail is too long for a mean.")
-        return [*lines, *self._parameters.notes, *([] if self.converged else ["NOT CONVERGED"])]
-
-    @property
-    def _groups(self) -> list[str]:
-        return [
-            f"{name} ({len(levels):,} level{'s' * (len(levels) != 1)})"
-            for encoder in self._model.reader.encoders.values()
-            for name, levels in encoder.groups.items()
-        ]
+        return list(heading.lines(self))
 
     @numerical
     def summary(
         self, *, level: float = 0.95, robust: bool = False, priors: bool = False
     ) -> pd.DataFrame:
         """One row a parameter. `robust` gives the MLE sandwich errors; `priors` adds a column."""
-        if not isinstance(robust, bool | np.bool_):
-            raise InputError(
-                f"robust is True or False, not {robust!r}. For clusters or times, fit with "
-                "errors=cb.Clustered(column) or errors=cb.Serial(column)."
-            )
-        parameters = replace(self._parameters, stretch=None) if robust else self._parameters
-        root = self._robust_root() if robust else None
-        table = parameters.table(level, root, tests=self.method == "mle")
+        table, prior = self._estimate_with(robust).table(level), self._model.prior
         if priors:
-            table["prior"] = [
-                self._model.prior.descriptions[j] if self._model.prior else "none"
-                for j in parameters.order
-            ]
+            order = self._estimate.layout.order
+            table["prior"] = [prior.descriptions[j] if prior else "none" for j in order]
         return table
 
     @numerical
     def rate_ratios(self, *, level: float = 0.95, robust: bool = False) -> pd.DataFrame:
         """The summary of exp(β), for the mean's coefficients."""
-        width = self._model.mean_width
-        table = self.summary(level=level, robust=robust).iloc[:width].copy()
-        if not self._parameters.chains:
-            return exponentiated(table)
-        ratios = summarise(np.exp(self._parameters.draws_at(level)[..., :width]), level)
-        table[ratios.columns] = ratios.to_numpy()
-        return table
+        return self._estimate_with(robust).rate_ratios(level)
+
+    def _estimate_with(self, robust: bool) -> Estimate:
+        if not isinstance(robust, bool | np.bool_):
+            raise InputError(
+                f"robust is True or False, not {robust!r}. For clusters or times, fit with "
+                "errors=cb.Clustered(column) or errors=cb.Serial(column)."
+            )
+        if not robust:
+            return self._estimate
+        if not isinstance(self._estimate, LikelihoodEstimate):
+            raise InputError("robust=True belongs to the MLE. Fit with errors='robust' instead.")
+        gaussian = replace(self._estimate.gaussian, root=self._sandwich().plain_root())
+        return replace(self._estimate, gaussian=gaussian, stretch=None)
 
     @numerical
     def expected(
-        self, new: Any = None, *, exposure: Any = None, offset: Any = None, level: float = 0.95
+        self,
+        new: Any = None,
+        *,
+        exposure: Any = None,
+        offset: Any = None,
+        level: float = 0.95,
+        groups: str = "own",
     ) -> pd.DataFrame:
-        """Each row's mean count. Without `new`, the rows are those of the fit."""
-        predictions = self._predictions(new, exposure, offset)
-        return predictions.table(lambda part: part.expected(level))
+        """Each row's mean count. Without `new`, the rows are those of the fit.
+
+        `groups` is "own" for a row's own effects, "typical" for effects of 0, or "average" for the
+        mean over a new group.
+        """
+        predictions = self._predictions(new, exposure, offset, groups)
+        is_analytic = self._chains is None and not self._has_terms
+        draws = None if is_analytic else self._draws(groups, self._estimate.draws_at(level))
+        return predictions.table(lambda part: part.expected(level, draws))
 
     @numerical
     def predict(
-        self, new: Any = None, *, exposure: Any = None, offset: Any = None, plug_in: bool = False
+        self,
+        new: Any = None,
+        *,
+        exposure: Any = None,
+        offset: Any = None,
+        plug_in: bool = False,
+        groups: str = "own",
     ) -> CountDistribution | LazyCounts:
-        """The distribution of each row's next count, averaged over the posterior."""
-        points = self._point[None] if plug_in else self._points
-        gaussian = not plug_in and self._parameters.chains is None
-        large = gaussian and self._model.rows >= quadrature.LARGE_FIT
-        return _distribution(self._predictions(new, exposure, offset), points, large)
+        """The distribution of each row's next count, averaged over the posterior.
+
+        `groups` is as in `expected`.
+        """
+        predictions = self._predictions(new, exposure, offset, groups)
+        if plug_in:
+            is_own = self._has_terms and groups == "own"
+            point = self._effects.point if is_own else Draws(self._estimate.point[None])
+            return _distribution(predictions, point)
+        is_gaussian = self._chains is None and not self._has_terms
+        is_large = is_gaussian and self._model.rows >= quadrature.LARGE_FIT
+        return _distribution(predictions, self._draws(groups, self._estimate.draws), is_large)
 
     @numerical
     def prior_predict(
@@ -227,46 +237,75 @@ class RegressionFit(Result):
         seed: Seed = 0,
     ) -> CountDistribution | LazyCounts:
         """The distribution of each row's count under the prior alone."""
-        asked = check_whole("draws", draws) * len(self._point)
+        layout, rng = self._estimate.layout, generator(seed)
+        asked = check_whole("draws", draws) * (layout.size + layout.effect_count)
         check_limit("values (draws × parameters)", asked, MAX_STORED_VALUES, "Ask for fewer draws.")
-        points = self._prior_points(draws, generator(seed))
-        return _distribution(self._predictions(new, exposure, offset), points)
-
-    def group_effects(self, name: str, *, level: float = 0.95) -> pd.DataFrame:
-        raise InputError(f"The model has no group effects. Add (1 | {name}) to its formula.")
-
-    def _level_draws(self) -> dict[str, tuple[pd.Index, Array]]:
-        """Each grouping's levels, and their effects as (chain, draw, level)."""
-        return {}
+        if self._model.prior is None:
+            raise InputError("The MLE has no prior. Fit with method='laplace' or 'auto'.")
+        found = prior_draws(self._model.prior.sample(draws, rng), self._estimate, rng)
+        return _distribution(self._predictions(new, exposure, offset, "own"), found)
 
     @numerical
-    def effect(self, column: str, *, level: float = 0.95) -> pd.DataFrame:
-        """The mean count at exposure 1 as `column` varies, the others at their median or mode."""
+    def group_effects(self, name: str, *, level: float = 0.95) -> pd.DataFrame:
+        """One row a level, on the predictor's scale: of "g", of the slopes "x|g", or "zeros:g"."""
+        if not self._has_terms:
+            raise InputError(f"The model has no group effects. Add (1 | {name}) to its formula.")
+        levels = self._levels[check_choice("group", name, self._levels)]
+        return self._effects.table(name, level).set_axis(levels)
+
+    @property
+    def _levels(self) -> dict[str, pd.Index]:
+        """By the name of each layer of effects."""
+        terms, levels = self._estimate.layout.terms, self._model.reader.levels
+        return {name: levels[term.group] for term in terms for name in term.layer_names}
+
+    @numerical
+    def effect(
+        self, column: str, *, level: float = 0.95, groups: str | None = None
+    ) -> pd.DataFrame:
+        """The mean count at exposure 1 as `column` varies, the others at their median or mode.
+
+        `groups` is as in `expected`; by default "average", or "own" if `column` names groups.
+        """
         if column not in self._profiles:
             raise InputError(
                 f"The formula has no covariate {column!r}. {suggest(column, self._profiles)}"
             )
+        is_grouping = any(column in levels.names for levels in self._levels.values())
+        groups = groups or ("own" if is_grouping else self._model.effect_groups)
         typical = {name: value for name, (value, _) in self._profiles.items()}
         grid = pd.DataFrame(typical | {column: self._profiles[column][1]})
-        return pd.concat([grid[[column]], self.expected(grid, exposure=1, level=level)], axis=1)
+        means = self.expected(grid, exposure=1, level=level, groups=groups)
+        return pd.concat([grid[[column]], means], axis=1)
 
     @cached_property
     @numerical
     def log_likelihood(self) -> float:
-        return float(self._training.sum(Training.log_likelihood, self._point)[0])
+        """At the estimate, with constants included and any effects integrated out."""
+        if self._has_terms:
+            return criteria.marginal_log_likelihood(self._effects.mode)
+        return self._log_likelihood_at(self._estimate.point)
+
+    def _log_likelihood_at(self, point: Array, saturated: bool = False) -> float:
+        return float(self._training.sum(Training.log_likelihood, point, saturated)[0])
 
     @cached_property
     @numerical
     def deviance(self) -> float:
-        """Twice the log-likelihood lost against a mean for each row, at the fitted theta."""
-        if "zeros" in self._model.family.predictors:
+        """Twice the log-likelihood lost against a mean for each row, at the fitted theta.
+
+        With group effects it is −2 × the log-likelihood, as glmmTMB reports it.
+        """
+        if self._has_terms:
+            return -2 * self.log_likelihood
+        if not self._model.family.has_deviance:
             return np.nan
-        (saturated,) = self._training.sum(Training.log_likelihood, self._point, True)
-        return float(2 * (saturated - self.log_likelihood))
+        return 2 * (self._log_likelihood_at(self._estimate.point, True) - self.log_likelihood)
 
     @property
     def aic(self) -> float:
-        return 2 * (self._parameters.rank - self.log_likelihood)
+        """Akaike's information criterion."""
+        return 2 * (self._estimate.rank - self.log_likelihood)
 
     @cached_property
     @numerical
@@ -275,13 +314,12 @@ class RegressionFit(Result):
         prior = self._model.prior
         if prior is None or prior.flat.any():
             return None
-        at_mode = self._training.sum(Training.log_likelihood, self._parameters.gaussian.mean)[0]
-        return criteria.log_evidence(self._problem, prior, self._parameters, at_mode)
+        return criteria.log_evidence(self._problem, prior, self._estimate, self._log_likelihood_at)
 
     @property
     def separated(self) -> Any:
         """For the MLE, whether each input row's fitted mean goes to 0."""
-        if self.method != "mle":
+        if not isinstance(self._estimate, LikelihoodEstimate):
             return None
         rows = self._limited_rows
         if rows.is_local:
@@ -306,7 +344,8 @@ class RegressionFit(Result):
         labels = training.predictions.rows.labels
         given = [(key, is_time) for key, is_time in ((time, True), (by, False)) if key is not None]
         keys = [source.key(key, labels, is_time=is_time) for key, is_time in given]
-        return checks.check(training, self._own_points, keys or source.usual(), generator(seed))
+        draws, rng = self._own_draws, generator(seed)
+        return checks.check(training, draws, self._cavity, keys or source.usual(), rng)
 
     @cached_property
     def _default_checks(self) -> checks.Checks:
@@ -316,87 +355,93 @@ class RegressionFit(Result):
     @numerical
     def loo(self) -> LeaveOneOut:
         """Leave-one-out predictive accuracy, by Pareto-smoothed importance sampling."""
-        return leave_one_out(self._training, self._own_points)
+        return leave_one_out(self._training, self._own_draws, self._cavity)
 
     @numerical
     def pointwise_log_likelihood(self) -> Array:
-        """Shaped (chain, draw, fitted row), without the rows' weights."""
+        """Shaped (chain, draw, fitted row), given any effects and without the rows' weights."""
         training = self._training.only("pointwise_log_likelihood()")
         counts, predictions = training.problem.observed.counts, training.predictions
+        shape = *self._estimate.own_draws.shape[:2], len(counts)
         way_out = "Use fit.loo(), which works in blocks."
-        check_limit("values", len(counts) * len(self._points), MAX_POINTWISE_VALUES, way_out)
-        fitted = predictions.components(predictions.raw(self._own_points), training.used)
-        table = fitted.log_pmf(counts[:, None]).T
-        return table.reshape(*self._parameters.draws.shape[:2], -1)
+        check_limit("values", math.prod(shape), MAX_POINTWISE_VALUES, way_out)
+        fitted = predictions.components(predictions.raw(self._own_draws), training.used)
+        return fitted.log_pmf(counts[:, None]).T.reshape(shape)
 
     @cached_property
     def _profiles(self) -> dict[str, tuple[Any, list[Any]]]:
         return profiles(self._problem.shards, self._model.reader)
 
-    def _robust_root(self) -> Array:
-        if self.method != "mle":
-            raise InputError("robust=True belongs to the MLE. Fit with errors='robust' instead.")
-        return self._sandwich().plain_root()
-
     @property
     def _limited_rows(self) -> Shards[LimitedRows]:
         return self._limited or self._problem.parts.derive(LimitedRows.unlimited)
 
-    def _prior_points(self, count: int, rng: np.random.Generator) -> Array:
-        if self._model.prior is None:
-            raise InputError("The MLE has no prior. Fit with method='laplace' or 'auto'.")
-        return self._model.prior.sample(count, rng)
+    @property
+    def _has_terms(self) -> bool:
+        return bool(self._estimate.layout.terms)
+
+    @cached_property
+    def _effects(self) -> Effects:
+        return Effects(self._estimate, self._limited_rows)
+
+    @cached_property
+    def _cavity(self) -> Cavity | None:
+        has_effects = any(term.predictor == "mean" for term in self._estimate.layout.terms)
+        return leave_out(self._effects.near_mode) if has_effects else None
+
+    def _draws(self, groups: str, parameters: Array) -> Draws:
+        """With the effects, if `groups` needs them."""
+        if not self._has_terms:
+            return Draws(parameters.reshape(-1, parameters.shape[-1]))
+        return (
+            self._effects.draws if groups == "own" else Draws(self._effects.parameters(parameters))
+        )
 
     @property
-    def _predictions_of(self) -> Callable[[Rows], Predictions]:
+    def _own_draws(self) -> Draws:
+        """The model's own, whatever the errors: checks and leave-one-out judge the model."""
+        if self._has_terms:
+            return self._effects.own_draws
+        return self._draws("own", self._estimate.own_draws)
+
+    @property
+    def _predictions_of(self) -> Callable[..., Predictions]:
         """Holds no rows, so that it can be sent to workers."""
-        return partial(Predictions, self._model.family, self._parameters)
-
-    @cached_property
-    def _point(self) -> Array:
-        return self._parameters.point
-
-    @cached_property
-    def _points(self) -> Array:
-        return self._parameters.draws.reshape(-1, len(self._parameters.names))
-
-    @cached_property
-    def _own_points(self) -> Array:
-        """The model's own draws, whatever the errors: checks and leave-one-out judge the model."""
-        return self._parameters.own_draws.reshape(-1, len(self._parameters.names))
+        return partial(Predictions, self._model.family, self._estimate)
 
     @cached_property
     def _training(self) -> Shards[Training]:
         return self._problem.parts.derive(Training.of, self._predictions_of)
 
-    def _predictions(self, new: Any, exposure: Any, offset: Any) -> Shards[Predictions]:
-        return self._unmarked_predictions(new, exposure, offset).derive(Predictions.marked)
+    def _predictions(
+        self, new: Any, exposure: Any, offset: Any, groups: str
+    ) -> Shards[Predictions]:
+        check_choice("groups", groups, GROUPS)
+        groups = groups if self._has_terms else "own"
+        of = partial(self._predictions_of, groups=groups)
+        return self._rows(new, exposure, offset, groups).derive(lambda rows: of(rows).marked())
 
-    def _unmarked_predictions(self, new: Any, exposure: Any, offset: Any) -> Shards[Predictions]:
+    def _rows(self, new: Any, exposure: Any, offset: Any, groups: str) -> Shards[Rows]:
+        reader = self._model.reader
         if new is not None:
-            return self._model.reader.read_shards(new, exposure, offset).derive(
-                self._predictions_of
-            )
+            return reader.read_shards(new, exposure, offset, needs_groups=groups == "own")
+        rows = self._training.derive(lambda training: training.predictions.rows)
         if exposure is None and offset is None:
-            return self._training.derive(lambda training: training.predictions)
+            return rows
         # The fitted rows keep only the sum of their offset and their log exposure.
-        if offset is not None or self._model.reader.has_offset:
+        if offset is not None or reader.has_offset:
             raise InputError(
                 "With an offset, a new offset or exposure needs its rows: pass the data as well."
             )
         if not np.isscalar(exposure):
-            self._training.only("An exposure for each fitted row")
-        exposed = self._model.reader.exposed_hurdle
-        rows = self._training.derive(
-            lambda part: part.predictions.rows.at_exposure(exposure, exposed)
-        )
-        return rows.derive(self._predictions_of)
+            rows.only("An exposure for each fitted row")
+        return rows.derive(Rows.at_exposure, exposure, reader.exposed_hurdle)
 
 
 def _distribution(
-    predictions: Shards[Predictions], points: Array, by_quadrature: bool = False
+    predictions: Shards[Predictions], draws: Draws, by_quadrature: bool = False
 ) -> CountDistribution | LazyCounts:
     labelled = predictions.derive(
-        lambda part: (part.rows.labels, part.distribution(points, by_quadrature=by_quadrature))
+        lambda part: (part.rows.labels, part.distribution(draws, by_quadrature=by_quadrature))
     )
     return labelled.only()[1] if labelled.is_local else LazyCounts(labelled)

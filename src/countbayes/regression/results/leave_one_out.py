@@ -11,11 +11,15 @@ from countbayes.inference import importance
 from countbayes.numerics import Array
 from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import map_rows
+from countbayes.regression.results.cavity import Cavity
 from countbayes.regression.results.criteria import Training
+from countbayes.regression.results.latent import Draws
 from countbayes.results import Result
 
 PARETO_LIMIT = 0.7
 _MOST_NAMED = 8
+# A row that knows more than this share of its own log mean gives weights of too long a tail.
+_HIGH_LEVERAGE = 0.3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,10 +57,11 @@ def sum_and_error(values: Array, weights: Array) -> tuple[float, float]:
     return _sum_and_error(_powers(values, weights))
 
 
-def leave_one_out(training: Shards[Training], points: Array) -> LeaveOneOut:
-    if len(points) < 100:
+def leave_one_out(training: Shards[Training], draws: Draws, cavity: Cavity | None) -> LeaveOneOut:
+    """A model with terms has a `cavity`, which serves the rows that sampling cannot."""
+    if len(draws.parameters) < 100:
         raise InputError("Leave-one-out needs at least 100 draws. Fit again with more.")
-    pointwise = training.derive(_pointwise, points)
+    pointwise = training.derive(_pointwise, draws, cavity)
     powers, within, flagged, labels = pointwise.sum(_sums)
     if flagged:
         rest = f" and {flagged - _MOST_NAMED:,} more" if flagged > _MOST_NAMED else ""
@@ -68,10 +73,10 @@ def leave_one_out(training: Shards[Training], points: Array) -> LeaveOneOut:
     return LeaveOneOut(elpd, error, float(within - elpd), int(flagged), pointwise)
 
 
-def _pointwise(training: Training, points: Array) -> pd.DataFrame:
+def _pointwise(training: Training, draws: Draws, cavity: Cavity | None) -> pd.DataFrame:
     """`within` is the log predictive probability with the row left in."""
     (problem, predictions), used = training, training.used
-    counts, raw = problem.observed.counts, predictions.raw(points)
+    counts, raw = problem.observed.counts, predictions.raw(draws)
 
     def block(part: slice) -> Array:
         values = predictions.components(raw, used[part]).log_pmf(counts[part, None])
@@ -79,8 +84,12 @@ def _pointwise(training: Training, points: Array) -> pd.DataFrame:
         within = top + np.log(np.exp(values - top[:, None]).mean(1))
         return np.column_stack([*importance.leave_one_out(values), within])
 
-    table = map_rows(block, len(used), len(points)) if len(used) else np.empty((0, 3))
+    table = map_rows(block, len(used), raw.width) if len(used) else np.empty((0, 3))
     elpd, shape, within = table.T
+    if cavity is not None:
+        is_replaced = (cavity.leverage > _HIGH_LEVERAGE) | (shape > PARETO_LIMIT)
+        elpd = np.where(is_replaced, cavity.log_probability, elpd)
+        shape = np.where(is_replaced, np.nan, shape)
     columns = {"count": counts, "weight": problem.likelihood.row_weights, "elpd": elpd}
     columns |= {"pareto_k": shape, "flagged": shape > PARETO_LIMIT, "within": within}
     return pd.DataFrame(columns, index=predictions.rows.labels[used])

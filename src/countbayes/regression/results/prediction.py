@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import ndtri, roots_hermitenorm
 
 from countbayes.errors import tail_probabilities, warn
 from countbayes.inference.chains import summary_rows
@@ -18,11 +19,30 @@ from countbayes.regression.data.collinearity import NEGLIGIBLE
 from countbayes.regression.data.design import Design, coefficient_slices
 from countbayes.regression.data.rows import Rows
 from countbayes.regression.families import Family
-from countbayes.regression.methods.parameters import Parameters
+from countbayes.regression.methods.estimate import Estimate
+from countbayes.regression.methods.laplace import LaplaceEstimate
 from countbayes.regression.methods.stretch import DRAWS_LEVEL
+from countbayes.regression.model.problem import layers_of
 from countbayes.regression.results import quadrature
+from countbayes.regression.results.latent import Draws, Latent, Shifts
 
 _COLUMNS = ["estimate", "sd", "lower", "upper"]
+_AVERAGING_NODES = 15
+# Even at one estimate a new level's effects have to be integrated out, over this many values.
+_PLUG_IN_DRAWS = 400
+
+
+class Raw(NamedTuple):
+    """Draws in the form that predictions read. The last axis of each array runs over them."""
+
+    coefficients: list[Array]
+    """Of each predictor's raw columns."""
+    latent: Latent | None = None
+    is_joint: bool = False
+
+    @property
+    def width(self) -> int:
+        return int(self.coefficients[0].shape[1])
 
 
 @dataclass(frozen=True)
@@ -30,8 +50,9 @@ class Predictions:
     """A model's parameters applied to rows. Incomplete rows give NaN."""
 
     family: Family
-    parameters: Parameters
+    estimate: Estimate
     rows: Rows
+    groups: str = "own"
     marks_undetermined: bool = False
     """Whether a row that the MLE does not determine gives NaN, and not the finite part's value."""
 
@@ -53,7 +74,7 @@ class Predictions:
         for i, (design, part) in enumerate(self._designs):
             offset = self.rows.offsets.get(self.family.predictors[i], np.zeros(design.rows))
             signs = np.zeros(design.rows)
-            for direction in self.parameters.directions:
+            for direction in self.estimate.directions:
                 signs = np.where(signs == 0, _moves(design, direction[part, None])[:, 0], signs)
             offsets.append(np.where(signs == 0, offset, signs * np.inf) if signs.any() else offset)
         return offsets
@@ -61,7 +82,7 @@ class Predictions:
     @cached_property
     def _undetermined(self) -> Array:
         """The complete rows whose count depends on what the MLE leaves free."""
-        free, limits = self.parameters.undetermined, self._limits
+        free, limits = self.estimate.undetermined, self._limits
         found = np.zeros(len(limits[0]), dtype=bool)
         if free is None or not free.size:
             return found
@@ -88,42 +109,51 @@ class Predictions:
     def _places(self) -> Array:
         return np.asarray(np.maximum(np.cumsum(self.rows.complete) - 1, 0))
 
-    def raw(self, points: Array) -> list[Array]:
-        return [design.coding @ points[:, part].T for design, part in self._designs]
+    @cached_property
+    def _shifts(self) -> Shifts:
+        layout = self.estimate.layout
+        return Shifts(layout, layers_of(layout, self.rows), self.groups)
+
+    def raw(self, draws: Draws) -> Raw:
+        coefficients = [design.coding @ draws.parameters[:, at].T for design, at in self._designs]
+        has_effects = self.estimate.layout.terms and self.groups != "typical"
+        return Raw(coefficients, self._shifts.latent(draws) if has_effects else None)
 
     @cached_property
     def _same_in_all_rows(self) -> list[bool]:
+        varying = {0, *self._shifts.predictors}
         pairs = enumerate(zip(self._designs, self._offsets, strict=True))
-        return [i > 0 and not offset.any() and d.is_constant() for i, ((d, _), offset) in pairs]
+        return [i not in varying and not o.any() and d.is_constant() for i, ((d, _), o) in pairs]
 
-    def _linear(self, raw: list[Array], positions: Array, *, offsets: bool = True) -> list[Array]:
-        """Shaped (row, point); a predictor that all these rows share has one row."""
+    def linear(self, raw: Raw, positions: Array, *, offsets: bool = True) -> list[Array]:
+        """The predictors, shaped (row, draw); one that all these rows share has one row."""
         known, idle = self.rows.complete[positions], self._idle[positions]
         if not known.any():
-            return [np.full((len(positions), part.shape[1]), np.nan) for part in raw]
-        linear, ordinary = [], known.all() and not idle.any()
-        for i, ((design, _), part) in enumerate(zip(self._designs, raw, strict=True)):
-            places = self._places[
-                positions[:1] if ordinary and self._same_in_all_rows[i] else positions
-            ]
-            values, offset = (
-                design.take(as_slice(places)).raw_times(part),
-                self._offsets[i][places],
-            )
-            if offsets and offset.any():
+            return [np.full((len(positions), raw.width), np.nan) for _ in raw.coefficients]
+        linear, is_ordinary = [], known.all() and not idle.any()
+        for i, ((design, _), part) in enumerate(zip(self._designs, raw.coefficients, strict=True)):
+            is_shared = is_ordinary and self._same_in_all_rows[i]
+            places = self._places[positions[:1] if is_shared else positions]
+            values = design.take(as_slice(places)).raw_times(part)
+            if offsets and (offset := self._offsets[i][places]).any():
                 values += offset[:, None]
-            if not ordinary:
+            if not is_ordinary:
                 values[~known] = np.nan
             linear.append(values)
+        if raw.latent is not None:
+            self._shifts.add(linear, raw.latent, self._places[positions], jointly=raw.is_joint)
         return linear
 
-    def components(self, raw: list[Array], positions: Array) -> Components:
-        linear = self._linear(raw, positions)
+    def components(self, raw: Raw, positions: Array) -> Components:
+        return self._components(self.linear(raw, positions), positions)
+
+    def _components(self, linear: list[Array], positions: Array) -> Components:
         idle = self._idle[positions]
-        if idle.any():  # without exposure there are no events, whatever the hurdle
-            for kind, values in zip(self.family.predictors, linear, strict=True):
-                values[idle] = -np.inf if kind == "mean" else np.inf
-        return self.family.components(linear)
+        if not idle.any():
+            return self.family.components(linear)
+        # Without exposure there are no events, whatever the family.
+        found = self.family.components([np.where(idle[:, None], 0, values) for values in linear])
+        return found._replace(zero=np.where(idle[:, None], 1.0, found.zero + 0 * found.mean))
 
     @cached_property
     def _idle(self) -> Array:
@@ -135,63 +165,88 @@ class Predictions:
         idle[self.rows.complete] = self.rows.offsets["mean"] == -np.inf
         return idle
 
-    def distribution(self, points: Array, *, by_quadrature: bool = False) -> CountDistribution:
-        """`by_quadrature` says that the points are the draws of a large Gaussian fit."""
-        raw, rows = self.raw(points), len(self.rows.labels)
+    def distribution(self, draws: Draws, *, by_quadrature: bool = False) -> CountDistribution:
+        """`by_quadrature` says that the draws are those of a large Gaussian fit without terms."""
+        if len(draws.parameters) == 1 and self._shifts.layers and self._shifts.has_new_levels:
+            repeated = (None if part is None else part.repeat(_PLUG_IN_DRAWS, 0) for part in draws)
+            draws = Draws._make(repeated)
+        raw, rows = self.raw(draws), len(self.rows.labels)
         nodes = quadrature.size(len(self._designs)) * by_quadrature
         shortcuts = Shortcuts(partial(self._at_draws, raw), self._at_nodes, nodes)
         components = partial(self.components, raw)
-        return CountDistribution(components, rows, len(points), True, shortcuts, self.rows.repeats)
+        return CountDistribution(components, rows, raw.width, True, shortcuts, self.rows.repeats)
 
-    def _at_draws(self, raw: list[Array], draws: Array) -> Callable[[Array], Components]:
-        return partial(self.components, [part[:, draws] for part in raw])
+    def _at_draws(self, raw: Raw, draws: Any) -> Callable[[Array], Components]:
+        coefficients = [part[:, draws] for part in raw.coefficients]
+        latent = None if raw.latent is None else raw.latent.take(draws)
+        return partial(self.components, Raw(coefficients, latent, is_joint=True))
 
     @cached_property
-    def _gaussian(self) -> tuple[list[Array], list[Array]]:
-        """The raw coefficients of the estimate, and of a root of its covariance."""
-        return self.raw(self.parameters.point[None]), self.raw(self.parameters.root.T)
+    def _gaussian(self) -> tuple[Raw, Raw]:
+        """The estimate, and a root of its covariance."""
+        assert isinstance(self.estimate, LaplaceEstimate)
+        return self.raw(Draws(self.estimate.point[None])), self.raw(Draws(self.estimate.root.T))
 
     def _at_nodes(self, at: Array) -> tuple[Array, Components]:
         centre, root = self._gaussian
-        root = [self.parameters.t_factor(DRAWS_LEVEL) * part for part in root]
+        root = Raw([self.estimate.t_factor(DRAWS_LEVEL) * part for part in root.coefficients])
         centres, spreads = (
             [np.broadcast_to(values, (len(at), values.shape[1])) for values in linear]
-            for linear in (self._linear(centre, at), self._linear(root, at, offsets=False))
+            for linear in (self.linear(centre, at), self.linear(root, at, offsets=False))
         )
-        mean, theta, *_ = self.family.components(centres)
-        sharpness = (mean / (1 + mean / theta))[:, 0]
+        mean, variance = self.family.components(centres).base_moments()
+        sharpness = np.nan_to_num(mean**2 / variance)[:, 0]
         suited, linear, weights = quadrature.predictor_nodes(centres, spreads, sharpness)
         return suited, self.family.components(linear)._replace(weights=weights[None])
 
-    def expected(self, level: float) -> pd.DataFrame:
-        parameters = self.parameters
-        if parameters.chains is not None:
-            return self.expected_over(
-                parameters.draws_at(level).reshape(-1, len(parameters.names)), level
-            )
-        centre, root = self._gaussian
-        return self._tabulate(lambda at: self._delta_method(centre, root, at, level), root)
-
-    def expected_over(self, points: Array, level: float) -> pd.DataFrame:
-        raw = self.raw(points)
+    def expected(self, level: float, draws: Draws | None = None) -> pd.DataFrame:
+        """Each row's mean count: summarised over the `draws`, or else by the delta method."""
+        if draws is None:
+            centre, root = self._gaussian
+            return self._tabulate(lambda at: self._delta_method(centre, root, at, level), root)
+        raw, estimate = self.raw(draws), self.estimate
+        is_gaussian = isinstance(estimate, LaplaceEstimate)
+        centre = self.raw(Draws(estimate.point[None]))
 
         def block(at: Array) -> Array:
-            return summary_rows(self.components(raw, at).means(), level)
+            means = self._means(raw, at)
+            table = summary_rows(means, level)
+            if self.groups != "own" and is_gaussian:
+                table[:, 0] = self._means(centre, at)[:, 0]
+            elif self.groups == "average":  # exp(SD²/2) has too long a tail for a mean
+                table[:, 0] = np.median(means, axis=1)
+            return table
 
         return self._tabulate(block, raw)
 
-    def _tabulate(self, block: Callable[[Array], Array], raw: list[Array]) -> pd.DataFrame:
+    def _means(self, raw: Raw, at: Array) -> Array:
+        if self.groups != "average" or raw.latent is None:
+            return self.components(raw, at).means()
+        linear = self.linear(Raw(raw.coefficients), at)
+        variances = self._shifts.variances(raw.latent, self._places[at])
+        if self.family.is_plain:
+            return self._components([linear[0] + variances.get(0, 0) / 2, *linear[1:]], at).means()
+        nodes, weights = roots_hermitenorm(_AVERAGING_NODES)
+        total = np.zeros(linear[0].shape)
+        for chosen in product(range(len(nodes)), repeat=len(variances)):
+            moved = list(linear)
+            for (i, variance), k in zip(variances.items(), chosen, strict=True):
+                moved[i] = linear[i] + nodes[k] * np.sqrt(variance)
+            total += (
+                np.prod(weights[[*chosen]] / weights.sum()) * self._components(moved, at).means()
+            )
+        return total
+
+    def _tabulate(self, block: Callable[[Array], Array], raw: Raw) -> pd.DataFrame:
         positions = np.arange(len(self.rows.labels))
-        table = map_rows(lambda part: block(positions[part]), len(positions), raw[0].shape[1] // 4)
+        table = map_rows(lambda part: block(positions[part]), len(positions), raw.width // 4)
         return pd.DataFrame(table, index=self.rows.labels, columns=_COLUMNS)
 
-    def _delta_method(
-        self, centre: list[Array], root: list[Array], at: Array, level: float
-    ) -> Array:
-        linear, spread = self._linear(centre, at), self._linear(root, at, offsets=False)
+    def _delta_method(self, centre: Raw, root: Raw, at: Array, level: float) -> Array:
+        linear, spread = self.linear(centre, at), self.linear(root, at, offsets=False)
         mean = self.components(centre, at).means()
         gradient: Any = spread[0]
-        if "zeros" in self.family.predictors:
+        if not self.family.is_plain:
 
             def log_mean(index: int, step: float) -> Array:
                 moved = [values + step * (i == index) for i, values in enumerate(linear)]
@@ -200,7 +255,7 @@ class Predictions:
             slopes = [(log_mean(i, 1e-5) - log_mean(i, -1e-5)) / 2e-5 for i in range(len(linear))]
             gradient = sum(np.nan_to_num(s) * part for s, part in zip(slopes, spread, strict=True))
         log_sd = np.where(mean == 0, 0, np.linalg.norm(gradient, axis=1, keepdims=True))
-        reach = self.parameters.t_factor(level) * log_sd
+        reach = self.estimate.t_factor(level) * log_sd
         bounds = [mean * np.exp(ndtri(q) * reach) for q in tail_probabilities(level)]
         return np.hstack([mean, mean * log_sd, *bounds])
 

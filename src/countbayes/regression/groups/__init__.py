@@ -1,1 +1,0 @@
-"""Normal random intercepts, `(1 | group)`."""

@@ -1,0 +1,141 @@
+"""`method=`: each one's limits, and the way from a problem to its kind of estimate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from countbayes.errors import InputError, check_limit
+from countbayes.inference.chains import MAX_STORED_VALUES, Plan
+from countbayes.inference.gaussian import Gaussian, is_accurate
+from countbayes.inference.metropolis import Metropolis
+from countbayes.numerics import Array
+from countbayes.numerics.shards import Shards
+from countbayes.regression.methods import mcmc
+from countbayes.regression.methods.estimate import Estimate, in_user_units
+from countbayes.regression.methods.family_choice import Choice
+from countbayes.regression.methods.laplace import LaplaceEstimate, find_mode, gaussian_at
+from countbayes.regression.methods.limited_rows import LimitedRows
+from countbayes.regression.methods.mle import maximum_likelihood
+from countbayes.regression.model.marginal import Marginal
+from countbayes.regression.model.posterior import Posterior, check_proper
+from countbayes.regression.model.prior import Priors, resolve
+from countbayes.regression.priors.joint import JointPrior
+
+# Chains of no stated length take at least this many draws of a model with terms.
+_LATENT_DRAWS = 3200
+
+
+@dataclass(frozen=True)
+class Task:
+    """What the user has asked of a method."""
+
+    choice: Choice
+    prior: Priors
+    plan: Plan
+    start: Array | None
+    rng: np.random.Generator
+    draw_seed: int
+    """Of Gaussian draws."""
+    walk: Metropolis
+
+
+class Outcome(NamedTuple):
+    estimate: Estimate
+    prior: JointPrior | None = None
+    rows: Shards[LimitedRows] | None = None
+    """For the MLE, with where their predictors are infinite."""
+
+
+def _mle(task: Task) -> Outcome:
+    _check_gaussian(task)
+    start = task.choice.start if task.start is None else task.start
+    estimate, rows = maximum_likelihood(task.choice.problem, start, task.plan.draws, task.draw_seed)
+    return Outcome(estimate, None, rows)
+
+
+def _laplace(task: Task) -> Outcome:
+    _check_gaussian(task)
+    return _as_laplace(task, *_peak(task, precise=True))
+
+
+def _auto(task: Task) -> Outcome:
+    """The Laplace fit if it can be shown to be accurate, and otherwise chains."""
+    if task.choice.problem.layout.terms:
+        return _mcmc(task)
+    _check_chains(task)
+    prior, laplace, at_mode = _peak(task, precise=True)
+    if at_mode and is_accurate(Posterior(task.choice.problem.summed, prior), laplace):
+        return _as_laplace(task, prior, laplace, at_mode)
+    return _as_chains(task, prior, laplace)
+
+
+def _mcmc(task: Task) -> Outcome:
+    _check_chains(task)
+    return _as_chains(task, *_peak(task, precise=False)[:2])
+
+
+def _metropolis(task: Task) -> Outcome:
+    problem = task.choice.problem
+    if problem.layout.terms:
+        raise InputError("A random walk cannot explore group effects. Use method='mcmc'.")
+    _check_chains(task)
+    prior, laplace, _ = _peak(task, precise=True)
+    return Outcome(
+        mcmc.walk(problem, prior, laplace, task.plan, task.rng, task.walk, task.start), prior
+    )
+
+
+METHODS: dict[str, Callable[[Task], Outcome]] = {
+    "auto": _auto,
+    "mle": _mle,
+    "laplace": _laplace,
+    "metropolis": _metropolis,
+    "mcmc": _mcmc,
+}
+
+
+def _peak(task: Task, *, precise: bool) -> tuple[JointPrior, Gaussian, bool]:
+    """The prior, the Laplace fit, and whether that lies at the mode."""
+    problem, _, start, mode = task.choice
+    prior = resolve(task.prior, problem)
+    check_proper(problem, prior)
+    if mode is None or task.prior is not None or task.start is not None:
+        mode = find_mode(
+            problem, prior, start if task.start is None else task.start, precise=precise
+        )
+    return prior, gaussian_at(mode), bool(mode.converged)
+
+
+def _as_laplace(task: Task, prior: JointPrior, laplace: Gaussian, at_mode: bool) -> Outcome:
+    problem = task.choice.problem
+    estimate = LaplaceEstimate(
+        layout=problem.layout,
+        gaussian=in_user_units(problem, laplace),
+        at_mode=at_mode,
+        draw_count=task.plan.draws,
+        seed=task.draw_seed,
+    )
+    return Outcome(estimate, prior)
+
+
+def _as_chains(task: Task, prior: JointPrior, laplace: Gaussian) -> Outcome:
+    problem = task.choice.problem
+    return Outcome(mcmc.hamiltonian_chains(problem, prior, laplace, task.plan, task.rng), prior)
+
+
+def _check_gaussian(task: Task) -> None:
+    problem = task.choice.problem
+    asked = (task.plan.draws or 0) * (problem.layout.size + problem.layout.effect_count)
+    check_limit("values (draws × parameters)", asked, MAX_STORED_VALUES, "Ask for fewer draws.")
+    if problem.layout.terms:
+        Marginal(problem.likelihood, problem.layout).check_exact()
+
+
+def _check_chains(task: Task) -> None:
+    layout, plan = task.choice.problem.layout, task.plan
+    if layout.terms:
+        plan = replace(plan, draws=plan.draws or _LATENT_DRAWS)
+    way_out = "Ask for fewer draws or chains, or use method='laplace'."
+    plan.check_size(layout.size + layout.effect_count, way_out)

@@ -1,0 +1,86 @@
+"""The peak of a marginal likelihood, with or without a prior, and the curvature there."""
+
+import numpy as np
+
+from countbayes.inference.bfgs import QuasiNewton
+from countbayes.inference.newton import Derivatives, Maximum, ascent, maximise
+from countbayes.numerics import Array
+from countbayes.regression.model.marginal import Marginal
+from countbayes.regression.model.quadrature import Quadrature
+from countbayes.regression.priors.joint import JointPrior
+
+# The gain at which a climb ends: for an answer, and for a place from which chains can start.
+_PRECISE, _ROUGH = 1e-8, 1e-2
+# Each effect's own small error reaches the value through the determinant.
+_NOISE_AN_EFFECT = 1e-9
+_ATTEMPTS, _MOST_EVALUATIONS = 3, 100
+# With more coefficients than this, their curvature treats the determinant as constant.
+_MOST_DIFFERENCED = 150
+_DIFFERENCE = 1e-3
+"""In SDs."""
+
+
+def climb(
+    marginal: Marginal, start: Array, max_step: Array, prior: JointPrior | None, *, precise: bool
+) -> Maximum:
+    """Unless `precise`, the curvature is only what BFGS has learned on the way."""
+
+    def belief(point: Array) -> Derivatives:
+        flat = np.zeros(()), 0 * point, np.zeros((len(point),) * 2)
+        return flat if prior is None else prior.derivatives(point)
+
+    def function(point: Array) -> tuple[float, Array]:
+        data, known = marginal.value_and_gradient(point), belief(point)
+        return data[0] + float(known[0]), data[1] + known[1]
+
+    def rough(point: Array) -> Array:
+        return np.asarray(marginal.rough_curvature(marginal.mode(point)) + belief(point)[2])
+
+    def ascend(point: Array) -> Maximum:
+        return maximise(
+            QuasiNewton(function, _positive(rough(point))),
+            point,
+            max_step=max_step,
+            tolerance=_PRECISE if precise else _ROUGH,
+            noise=_NOISE_AN_EFFECT * marginal.layout.effect_count,
+            max_evaluations=_MOST_EVALUATIONS,
+        )
+
+    if isinstance(marginal, Quadrature) or (marginal.is_exact and not marginal.has_few_crossed):
+        # Most of the way is walked on a cheaper surface.
+        near = Marginal(marginal.likelihood, marginal.layout, is_exact=False)
+        start = climb(near, start, max_step, prior, precise=False).point
+        marginal.last_effects = near.last_effects
+    if isinstance(marginal, Quadrature):
+        marginal.choose_nodes(start)
+    found = ascend(start)
+    if not precise:
+        return found
+    for _ in range(_ATTEMPTS):
+        is_refined = isinstance(marginal, Quadrature) and marginal.choose_nodes(found.point)
+        if found.converged and not is_refined:
+            break
+        found = ascend(found.point)
+    point, coefficients = found.point, slice(marginal.width)
+    gradient, curvature = function(point)[1], rough(point)
+    # On a plateau only an analytic curvature shows that Newton's step has stayed large.
+    step = np.zeros(len(point))
+    step[coefficients] = ascent(
+        curvature[None, coefficients, coefficients], gradient[None, coefficients]
+    )[0]
+    first = 0 if marginal.width <= _MOST_DIFFERENCED else marginal.width
+    sizes, axes = np.linalg.eigh(curvature[first:, first:])
+    moves = np.pad(axes * _DIFFERENCE / np.sqrt(np.maximum(sizes, 1)), ((first, 0), (0, 0)))
+    effects, falls = marginal.last_effects, []
+    for move in moves.T:
+        falls.append(gradient - function(point + move)[1])
+        marginal.last_effects = effects
+    columns = np.linalg.solve(moves[first:].T, falls).T
+    curvature[:, first:], curvature[first:, :first] = columns, columns[:first].T
+    return found._replace(curvature=(curvature + curvature.T) / 2, step=step)
+
+
+def _positive(curvature: Array) -> Array:
+    """With its negative eigenvalues mirrored."""
+    sizes, axes = np.linalg.eigh(curvature)
+    return np.asarray(axes * np.maximum(np.abs(sizes), 1e-8) @ axes.T)

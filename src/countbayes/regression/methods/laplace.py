@@ -1,0 +1,138 @@
+"""The Laplace fit: a Gaussian at the posterior's mode."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr, ndtri, stdtr
+
+from countbayes.errors import InputError, tail_probabilities
+from countbayes.inference.gaussian import Gaussian
+from countbayes.inference.newton import Derivatives, Maximum, maximise
+from countbayes.numerics import Array
+from countbayes.progress import report
+from countbayes.regression.methods.climb import climb
+from countbayes.regression.methods.estimate import Estimate
+from countbayes.regression.model.layout import Layout
+from countbayes.regression.model.marginal import Marginal
+from countbayes.regression.model.problem import Problem
+from countbayes.regression.priors.joint import JointPrior
+
+# The default number of draws is the most, unless their effects would exceed this many values.
+_MOST_DRAWS, _FEWEST_DRAWS, _EFFECT_VALUES = 4000, 200, 2e7
+_DIFFERENCE = 1e-6
+
+
+def find_mode(
+    problem: Problem, prior: JointPrior, start: Array, *, precise: bool = True
+) -> Maximum:
+    """With any effects integrated out. If not `precise`, it need only be good enough for chains."""
+    max_step = problem.layout.max_step()
+    if problem.layout.terms:
+        marginal = Marginal(problem.likelihood, problem.layout, is_exact=precise)
+        return climb(marginal, start, max_step, prior, precise=precise)
+
+    def objective(point: Array) -> Derivatives:
+        report("Finding the maximum")
+        data, belief = problem.summed.derivatives(point), prior.derivatives(point)
+        return data[0] + belief[0], data[1] + belief[1], data[2] + belief[2]
+
+    return maximise(objective, start, max_step=max_step)
+
+
+def gaussian_at(mode: Maximum) -> Gaussian:
+    """Refuses a mode that is no peak."""
+    try:
+        return Gaussian.from_curvature(mode.polished, mode.curvature)
+    except np.linalg.LinAlgError:
+        raise InputError(
+            "The posterior has no clear peak. Leave start out, use a tighter prior, or remove "
+            "columns or groups that repeat others."
+        ) from None
+
+
+def default_draws(layout: Layout) -> int:
+    return int(np.clip(_EFFECT_VALUES / max(layout.effect_count, 1), _FEWEST_DRAWS, _MOST_DRAWS))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LaplaceEstimate(Estimate):
+    """Its summary is analytic: SDs by the delta method, and intervals from the link's scale."""
+
+    method = "laplace"
+    title = "Laplace approximation"
+
+    at_mode: bool = True
+    draw_count: int | None = None
+    seed: int = 0
+    saved_draws: Array | None = None
+    """From a file, since NumPy's random streams may change between releases."""
+
+    @property
+    def converged(self) -> bool:
+        return self.at_mode
+
+    @property
+    def point(self) -> Array:
+        return self.gaussian.mean
+
+    @cached_property
+    def own_draws(self) -> Array:
+        if self.saved_draws is not None:
+            return self.saved_draws
+        count = self.draw_count or default_draws(self.layout)
+        return self.gaussian.balanced_draws(count, np.random.default_rng(self.seed))[None]
+
+    @cached_property
+    def root(self) -> Array:
+        """Of the covariance, under the errors."""
+        root = self.gaussian.root
+        return root if self.stretch is None else self.stretch.apply(root.T).T
+
+    def complaint(self) -> str:
+        return "Newton's method found no maximum. Simplify the model."
+
+    def _linked_root(self) -> Array:
+        """NaN in the rows of parameters that have no finite estimate."""
+        layout, root = self.layout, self.root.copy()
+        for term, at in zip(layout.terms, layout.hyperparameters, strict=True):
+            steps = _DIFFERENCE * np.eye(len(term.names))
+            changes = term.to_user(self.point[at] + steps) - term.to_user(self.point[at] - steps)
+            root[at] = changes.T / (2 * _DIFFERENCE) @ root[at]
+        root = np.pad(root, ((0, 0), (0, 1)))  # so that there is a column to mark
+        root[~np.isfinite(self.linked(self.point))] = np.nan
+        return root
+
+    def covariance(self) -> Array:
+        root = self._linked_root() * self.layout.slopes(self.linked(self.point))[:, None]
+        return np.asarray(root[self.layout.order] @ root[self.layout.order].T)
+
+    def table(self, level: float) -> pd.DataFrame:
+        layout, centre = self.layout, self.linked(self.point)
+        sds = np.linalg.norm(self._linked_root(), axis=1)
+        lower, upper = (
+            layout.constrained(centre + ndtri(q) * sds * self._t_factors(level))
+            for q in tail_probabilities(level)
+        )
+        table = np.array([layout.constrained(centre), sds * layout.slopes(centre), lower, upper])
+        columns = ["estimate", "sd", "lower", "upper"]
+        return pd.DataFrame(table.T[layout.order], layout.index, columns)
+
+    def with_tests(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Adds Wald tests of zero, which is no hypothesis for a variance."""
+        estimate, sd = table.to_numpy().T[:2]
+        z = np.where(self.layout.is_variance[self.layout.order], np.nan, estimate / sd)
+        df = np.inf if self.stretch is None else self.stretch.df
+        tails = ndtr(-np.abs(z)) if df == np.inf else stdtr(df, -np.abs(z))
+        columns = [*table.columns, "z", "p_value"]
+        return pd.DataFrame(np.column_stack([table, z, 2 * tails]), table.index, columns)
+
+    def rate_ratios(self, level: float) -> pd.DataFrame:
+        return exponentiated(self.table(level).iloc[self.layout.predictors["mean"]])
+
+
+def exponentiated(table: pd.DataFrame) -> pd.DataFrame:
+    """A Gaussian summary of β as one of exp(β), with delta-method SDs."""
+    ratios = np.exp(table[["estimate", "lower", "upper"]])
+    return table.assign(**ratios, sd=ratios["estimate"] * table["sd"])

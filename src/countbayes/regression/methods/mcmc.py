@@ -1,0 +1,167 @@
+"""Chains: Hamiltonian Monte Carlo, or a random walk."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+import pandas as pd
+
+from countbayes.inference import hamiltonian
+from countbayes.inference.chains import Chains, Plan, run, summarise
+from countbayes.inference.diagnostics import diagnose
+from countbayes.inference.gaussian import Gaussian
+from countbayes.inference.metropolis import Metropolis, random_walk
+from countbayes.numerics import Array
+from countbayes.numerics.threads import numerical
+from countbayes.regression.methods.estimate import Estimate, in_user_units
+from countbayes.regression.methods.latent_sampler import LatentSampler
+from countbayes.regression.methods.stretch import DRAWS_LEVEL
+from countbayes.regression.model.posterior import Posterior
+from countbayes.regression.model.problem import Problem
+from countbayes.regression.priors.joint import JointPrior
+
+# Chains of no stated length stop after this many passes over the rows: as many as read the middle
+# number of rows, within the other two.
+_FEWEST_PASSES, _ROWS_READ, _MOST_PASSES = 3_000, 1e9, 60_000
+# Hill's estimate of the tail index takes the draws above this quantile.
+_TAIL = 0.95
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ChainEstimate(Estimate):
+    """Its estimates are posterior means."""
+
+    method = "mcmc"
+    title = "Hamiltonian Monte Carlo"
+
+    chains: Chains
+
+    @property
+    def converged(self) -> bool:
+        return self.chains.converged
+
+    @property
+    def own_draws(self) -> Array:
+        return self.chains.draws
+
+    def complaint(self) -> str:
+        return self.chains.complaint([self.layout.names[j] for j in range(self.layout.size)])
+
+    def description(self) -> str:
+        count, length, _ = self.chains.draws.shape
+        accepted = f"{self.chains.acceptance_rate:.0%} accepted"
+        return f"{self.title}, {count} chains of {length:,} draws, {accepted}"
+
+    def remarks(self) -> list[str]:
+        names = (self.layout.names[j] for j in self._medians)
+        return [
+            f"The estimate of {n} is its median: its tail is too long for a mean." for n in names
+        ]
+
+    @cached_property
+    @numerical
+    def _medians(self) -> list[int]:
+        """Where `point` is a median: near the Poisson, theta's tail is too long to have a mean."""
+        found = {
+            int(j): np.exp(self.own_draws[..., j])
+            for j in np.flatnonzero(self.layout.is_dispersion)
+        }
+        return [j for j, values in found.items() if not values.std() < values.mean()]
+
+    @cached_property
+    def point(self) -> Array:
+        draws = self.layout.constrained(self.own_draws)
+        point = draws.mean((0, 1))
+        for j in self._medians:
+            point[j] = np.median(draws[..., j])
+        return self.layout.unconstrained(point)
+
+    def covariance(self) -> Array:
+        draws = self.shown(self.draws) / self._t_factors(DRAWS_LEVEL)[self.layout.order]
+        return np.atleast_2d(np.cov(draws.reshape(-1, self.layout.size).T))
+
+    def table(self, level: float) -> pd.DataFrame:
+        layout, order = self.layout, self.layout.order
+        table = summarise(self.shown(self.draws_at(level)), level).set_axis(layout.index)
+        estimate, found = layout.constrained(self.point)[order], self.chains.diagnostics
+        if layout.is_correlation.any():  # then the hyperparameters that are shown are others
+            estimate[layout.width :] = table["estimate"].iloc[layout.width :]
+            found = diagnose(self.linked(self.own_draws))
+        sd = table["sd"] / self._t_factors(level)[order]
+        return table.assign(
+            estimate=estimate,
+            sd=sd.mask([self._has_infinite_sd(j) for j in order], np.inf),
+            ess=found.ess[order],
+            r_hat=found.r_hat[order],
+        )
+
+    def rate_ratios(self, level: float) -> pd.DataFrame:
+        mean = self.layout.predictors["mean"]
+        table = self.table(level).iloc[mean].copy()
+        ratios = summarise(np.exp(self.draws_at(level)[..., mean]), level)
+        table[ratios.columns] = ratios.to_numpy()
+        return table
+
+    def _has_infinite_sd(self, j: int) -> bool:
+        """Whether the tail index, by Hill's estimate, is below 2."""
+        if j not in self._medians:
+            return False
+        logs = self.own_draws[..., j]
+        threshold = np.quantile(logs, _TAIL)
+        return bool((logs[logs >= threshold] - threshold).mean() > 0.5)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WalkEstimate(ChainEstimate):
+    method = "metropolis"
+    title = "random-walk Metropolis"
+
+
+def hamiltonian_chains(
+    problem: Problem, prior: JointPrior, laplace: Gaussian, plan: Plan, rng: np.random.Generator
+) -> ChainEstimate:
+    """`laplace` is in the standardised coefficients."""
+    passes = np.clip(_ROWS_READ / problem.totals.rows, _FEWEST_PASSES, _MOST_PASSES)
+    plan, to_user = replace(plan, budget=int(passes)), partial(_to_user, problem)
+    if problem.layout.terms:
+        sampler = LatentSampler(problem, prior, laplace, plan, rng)
+        sampler.warm_up()
+        sampler.discard(plan.warmup or 0)
+        count, size = len(sampler.white), problem.layout.size
+        chains = run(sampler, plan, count, sampler.efficiency, to_user, size)
+    else:
+        target = Posterior(problem.summed, prior).accelerated(laplace)
+        chains = hamiltonian.sample(target, laplace, plan, rng, to_user)
+    return ChainEstimate(
+        layout=problem.layout, gaussian=in_user_units(problem, laplace), chains=chains
+    )
+
+
+def walk(
+    problem: Problem,
+    prior: JointPrior,
+    laplace: Gaussian,
+    plan: Plan,
+    rng: np.random.Generator,
+    method: Metropolis,
+    start: Array | None,
+) -> WalkEstimate:
+    """From the user's `start`, or else from draws of the Laplace fit."""
+    posterior = Posterior(problem.summed, prior)
+    # Far from the mode, where a user's start may lie, only the plain likelihood is accurate.
+    target = posterior.accelerated(laplace) if start is None else posterior
+
+    def starts(count: int) -> Array:
+        if start is not None:
+            return np.tile(start, (count, 1))
+        return laplace.colour(laplace.starts(target, count, rng))
+
+    to_user = partial(_to_user, problem)
+    chains = random_walk(target.log_density, starts, laplace.root, method, plan, rng, to_user)
+    return WalkEstimate(
+        layout=problem.layout, gaussian=in_user_units(problem, laplace), chains=chains
+    )
+
+
+def _to_user(problem: Problem, draws: Array) -> Array:
+    return np.asarray(draws.reshape(-1, draws.shape[-1]) @ problem.to_user.T).reshape(draws.shape)

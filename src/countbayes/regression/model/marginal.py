@@ -1,0 +1,359 @@
+"""The likelihood with the terms' effects integrated out by Laplace's method, as glmmTMB does."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations_with_replacement, product
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from countbayes.errors import check_limit
+from countbayes.inference.conjugate_gradients import conjugate_gradients
+from countbayes.numerics import Array
+from countbayes.numerics.threads import slices, threaded_map
+from countbayes.progress import report
+from countbayes.regression.data.design import BLOCK_ROWS, membership
+from countbayes.regression.model.factor import Covariances, Elimination, Precisions
+from countbayes.regression.model.layout import Layout
+from countbayes.regression.model.likelihood import Likelihood
+from countbayes.regression.model.nesting import Nesting, RowCurvature
+
+FEW_CROSSED_LEVELS = 60
+"""Up to this many levels crossed with the largest group, a dense block for them costs little."""
+MAX_CROSSED_LEVELS, MAX_CROSSED_PAIRS = 3_000, 50_000_000
+_MODE_TOLERANCE = 1e-9
+_MOST_STEPS, _LONGEST_MOVE = 200, 2.0
+# Added to the hyperparameters' rough curvature, which a few levels leave near 0.
+_LEAST_CURVATURE = 0.1
+
+
+class _Rows(NamedTuple):
+    value: float
+    scores: Array
+    """Shaped (predictor, row), and weighted like the `curvature`."""
+    curvature: RowCurvature
+
+
+@dataclass(frozen=True)
+class Mode:
+    """The effects' most likely values given the parameters, and the curvature H there."""
+
+    marginal: "Marginal"
+    point: Array
+    effects: Array
+    predictors: list[Array]
+    rows: _Rows
+    precisions: Precisions
+    parts: list[Elimination]
+    """One for all effects or, near enough, one for each chain of nested layers."""
+
+    @cached_property
+    def prior_slopes(self) -> Array:
+        """The prior's precision times the effects."""
+        return np.asarray(self.marginal.prior_times(self.precisions, self.effects[None])[0])
+
+    @cached_property
+    def gradient(self) -> Array:
+        """In the effects. It is all but 0."""
+        return self.marginal.nesting.transpose_times(self.rows.scores) - self.prior_slopes
+
+    def solve(self, vectors: Array) -> Array:
+        """H⁻¹ v for each row, exactly."""
+        if len(self.parts) == 1:
+            return self.parts[0].solve(vectors)
+        return np.array([conjugate_gradients(self.times, self._near_solve, v) for v in vectors])
+
+    def times(self, vector: Array) -> Array:
+        """H v."""
+        nesting, weights = self.marginal.nesting, self.rows.curvature
+        shifts = nesting.times(vector)
+        rows = {i: sum(weights[i, j] * shift for j, shift in shifts.items()) for i in shifts}
+        prior = self.marginal.prior_times(self.precisions, vector[None])[0]
+        return np.asarray(nesting.transpose_times(rows) + prior)
+
+    def _near_solve(self, vector: Array) -> Array:
+        white, solved = np.empty((2, 1, len(vector)))
+        for part in self.parts:
+            nothing = part.forward(vector[None], white)
+            part.backward(white, nothing, solved)
+        return np.asarray(solved[0])
+
+    @cached_property
+    def _covariances(self) -> list[Covariances]:
+        return [part.covariances() for part in self.parts]
+
+    def covariance(self, first: int, second: int, first_levels: Any, second_levels: Any) -> Any:
+        """Of two layers' effects under N(mode, H⁻¹), at levels that share a row."""
+        return sum(c.between(first, second, first_levels, second_levels) for c in self._covariances)
+
+    @cached_property
+    def row_covariances(self) -> RowCurvature:
+        """Of each row's summed effects, between any two predictors that have them."""
+        layers, predictors = self.marginal.nesting.layers, self.marginal.nesting.predictors
+        found: dict[Any, Any] = dict.fromkeys(product(predictors, predictors), 0)
+        for i, j in combinations_with_replacement(range(len(layers)), 2):
+            one, other = layers[i], layers[j]
+            entries = one.scaled(other.scaled(self.covariance(i, j, one.codes, other.codes)))
+            found[one.predictor, other.predictor] += entries
+            if i != j:
+                found[other.predictor, one.predictor] += entries
+        return found
+
+    @cached_property
+    def cross(self) -> Array:
+        """The curvature between the effects and the coefficients: Z' W X."""
+        designs, blocks = self.marginal.likelihood.designs, []
+        for layer in self.marginal.nesting.layers:
+            weights = (self.rows.curvature[layer.predictor, k] for k in range(len(designs)))
+            sums = (membership(layer.codes, layer.scaled(w), layer.size) for w in weights)
+            blocks.append([d.left_product(s) for d, s in zip(designs, sums, strict=True)])
+        return np.block(blocks)
+
+    @cached_property
+    def absorbed(self) -> Array:
+        """How far the mode falls as each coefficient rises: (coefficient, effect)."""
+        return self.solve(np.ascontiguousarray(self.cross.T))
+
+    @cached_property
+    def direct(self) -> Array:
+        """The curvature in the coefficients with the effects held fixed."""
+        marginal = self.marginal
+        shifted = marginal.likelihood.shifted(marginal.nesting.times(self.effects))
+        return shifted.derivatives(self.point[: marginal.width])[2]
+
+    @cached_property
+    def prior_changes(self) -> Array:
+        """The derivative of `prior_slopes` in each hyperparameter: (hyperparameter, effect)."""
+        layout = self.marginal.layout
+        owns, blocks = self.marginal.hyperparameters(self.point), []
+        for term, at, own in zip(layout.terms, layout.effects, owns, strict=True):
+            changes = term.slopes_of_prior(own)[0] @ self.effects[at].reshape(term.width, -1)
+            blocks.append(changes.reshape(len(own), -1))
+        return np.asarray(linalg.block_diag(*blocks))
+
+    def level_scores(self) -> list[Array]:
+        """Each level's part of the gradient in each term's hyperparameters, at fixed curvature."""
+        layout, scores = self.marginal.layout, []
+        owns = self.marginal.hyperparameters(self.point)
+        for term, layers, at, own in zip(
+            layout.terms, layout.term_layers, layout.effects, owns, strict=True
+        ):
+            effects, levels = self.effects[at].reshape(term.width, -1), np.arange(term.size)
+            moments = effects[:, None] * effects
+            moments += [[self.covariance(i, j, levels, levels) for j in layers] for i in layers]
+            precisions, logs = term.slopes_of_prior(own)
+            scores.append((logs[:, None] - np.tensordot(precisions, moments)) / 2)
+        return scores
+
+
+class Marginal:
+    """Its parameters are the `likelihood`'s coefficients, and then the hyperparameters.
+
+    If not `is_exact`, the determinant takes many crossed levels to be independent. That costs
+    time in proportion to rows, and is near enough to start chains.
+    """
+
+    def __init__(self, likelihood: Likelihood, layout: Layout, *, is_exact: bool = True) -> None:
+        self.likelihood, self.layout = likelihood, layout
+        self.nesting = Nesting(likelihood.layers, layout.layers)
+        self.width = likelihood.parts[-1].stop
+        self.has_few_crossed = self.nesting.crossed_levels <= FEW_CROSSED_LEVELS
+        self.is_exact = self.has_few_crossed or (is_exact and self.can_be_exact)
+        self.last_effects = np.zeros(layout.effect_count)  # each mode starts the next search
+
+    @property
+    def _crossed_pairs(self) -> int:
+        nesting = self.nesting
+        return nesting.crossed_levels * sum(nesting.layers[n].size for n in nesting.chains[0])
+
+    @property
+    def can_be_exact(self) -> bool:
+        """Whether the dense block of the crossed levels is within the limits."""
+        is_small = self.nesting.crossed_levels <= MAX_CROSSED_LEVELS
+        return self.has_few_crossed or (is_small and self._crossed_pairs <= MAX_CROSSED_PAIRS)
+
+    def check_exact(self) -> None:
+        """Refuse what is past those limits."""
+        if not self.can_be_exact:
+            way_out = "Use method='auto', which has no such limit, or pool the smaller factors."
+            levels = self.nesting.crossed_levels
+            check_limit(
+                "levels crossed with the largest group", levels, MAX_CROSSED_LEVELS, way_out
+            )
+            check_limit("pairs of crossed levels", self._crossed_pairs, MAX_CROSSED_PAIRS, way_out)
+
+    def hyperparameters(self, points: Array) -> list[Array]:
+        """Each term's. They end a point, from which coefficients may have been dropped."""
+        shift = points.shape[-1] - self.layout.size
+        return [points[..., p.start + shift : p.stop + shift] for p in self.layout.hyperparameters]
+
+    def precisions(self, points: Array) -> Precisions:
+        """For each row of `points`."""
+        found, layout = {}, self.layout
+        for term, layers, own in zip(
+            layout.terms, layout.term_layers, self.hyperparameters(points), strict=True
+        ):
+            matrices = term.precision(own)
+            for i, j in combinations_with_replacement(range(term.width), 2):
+                found[layers[i], layers[j]] = matrices[:, i, j].copy()
+        return found
+
+    def prior_log_determinant(self, points: Array) -> Array:
+        """Of the precision of all effects, for each row of `points`."""
+        pairs = zip(self.layout.terms, self.hyperparameters(points), strict=True)
+        return np.asarray(sum(term.size * term.log_determinant(own) for term, own in pairs))
+
+    def prior_times(self, precisions: Precisions, effects: Array) -> Array:
+        """Each row of `effects` times its precision."""
+        result, places = np.empty(effects.shape), self.layout.layers
+        for i, place in enumerate(places):
+            np.multiply(effects[:, place], precisions[i, i][:, None], out=result[:, place])
+        for (i, j), values in precisions.items():
+            if i != j:
+                result[:, places[i]] += effects[:, places[j]] * values[:, None]
+                result[:, places[j]] += effects[:, places[i]] * values[:, None]
+        return result
+
+    def in_blocks(
+        self, function: Callable[[Array, list[Array]], list[Array]], at: list[Array]
+    ) -> Array:
+        """A function of counts and predictors, as a weighted table with a row for each result."""
+        likelihood = self.likelihood
+
+        def block(rows: slice) -> Array:
+            results = function(likelihood.counts[rows], [values[rows] for values in at])
+            table = np.array(np.broadcast_arrays(*results))
+            return table if likelihood.weights is None else table * likelihood.weights[rows]
+
+        blocks = threaded_map(block, slices(len(likelihood.counts), 2 * BLOCK_ROWS))
+        return blocks[0] if len(blocks) == 1 else np.hstack(blocks)
+
+    def _rows(self, predictors: list[Array]) -> _Rows:
+        def jet(counts: Array, at: list[Array]) -> list[Array]:
+            value, first, second = self.likelihood.row_family.kernel(counts, at, 2)
+            return [value, *first, *(-entry for row in second for entry in row)]
+
+        table, count = self.in_blocks(jet, predictors), len(predictors)
+        return _Rows(table[0].sum(), table[1 : 1 + count], _by_pair(table[1 + count :], count))
+
+    def factors(
+        self, rows: RowCurvature, precisions: Precisions, *, whole: bool
+    ) -> list[Elimination]:
+        """Of H: one for each chain of nested layers or, if `whole`, one for all."""
+        nothing = np.zeros((0, 0)), np.zeros((self.layout.effect_count, 0))
+        parts = self.nesting.curvatures(rows, *nothing, whole=whole)
+        return [Elimination(part, precisions) for part in parts]
+
+    def mode(self, point: Array) -> Mode:
+        """By Newton's method. Raises `LinAlgError` if there is none."""
+        precisions = self.precisions(point[None])
+        fixed = self.likelihood.predictors(point[: self.width])
+        effects, step, best = self.last_effects, 0 * self.last_effects, -np.inf
+        for _ in range(_MOST_STEPS):
+            trial = effects + step
+            shifts = self.nesting.times(trial)
+            predictors = [values + shifts.get(i, 0) for i, values in enumerate(fixed)]
+            rows = self._rows(predictors)
+            value = rows.value - trial @ self.prior_times(precisions, trial[None])[0] / 2
+            if not value >= best - 1e-12 * abs(best) or not np.isfinite(value):
+                if not step.any():
+                    break
+                step /= 3
+                continue
+            effects, best = trial, value
+            parts = self.factors(rows.curvature, precisions, whole=self.has_few_crossed)
+            mode = Mode(self, point, effects, predictors, rows, precisions, parts)
+            step = mode.solve(mode.gradient[None])[0]
+            moves = np.abs(step) * self._entry_sizes
+            if moves.max() < _MODE_TOLERANCE:
+                self.last_effects = effects
+                if self.is_exact and len(parts) > 1:
+                    parts = self.factors(rows.curvature, precisions, whole=True)
+                return Mode(self, point, effects, predictors, rows, precisions, parts)
+            # Levels of a single layer do not interact, so one's long step need not slow the rest.
+            step /= np.maximum(
+                (moves if len(self.layout.layers) == 1 else moves.max()) / _LONGEST_MOVE, 1
+            )
+        raise np.linalg.LinAlgError("the group effects have no mode here")
+
+    @cached_property
+    def _entry_sizes(self) -> Array:
+        """For each effect, the root mean square of its layer's entries."""
+        layers = self.nesting.layers
+        sizes = [
+            1 if layer.values is None else np.sqrt(np.mean(layer.values**2)) for layer in layers
+        ]
+        return np.repeat(sizes, [layer.size for layer in layers])
+
+    def value_at(self, mode: Mode) -> float:
+        """Less the terms that are constant in the parameters."""
+        if not all(part.is_exact for part in mode.parts):
+            return -np.inf  # a saddle, which a family that is not log-concave can have
+        determinants = self.prior_log_determinant(mode.point[None])
+        determinants = determinants - sum(part.log_determinant for part in mode.parts)
+        rest = self.likelihood.rest(mode.point[None, : self.width], 0)[0]
+        value = mode.rows.value - mode.effects @ mode.prior_slopes / 2 + determinants / 2 + rest
+        return float(value[0])
+
+    def value(self, point: Array) -> float:
+        """−inf where the effects have no mode."""
+        try:
+            return self.value_at(self.mode(point))
+        except np.linalg.LinAlgError:
+            return -np.inf
+
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        report("Finding the maximum")
+        try:
+            mode = self.mode(point)
+        except np.linalg.LinAlgError:
+            return -np.inf, np.zeros(len(point))
+        return self.value_at(mode), self.gradient_at(mode)
+
+    def gradient_at(self, mode: Mode) -> Array:
+        """The determinant moves with each row's curvature: directly, and through the mode."""
+        likelihood, nesting, count = self.likelihood, self.nesting, len(mode.predictors)
+        drifts = np.zeros(mode.rows.scores.shape)
+        for along in nesting.predictors:
+
+            def thirds(counts: Array, at: list[Array], along: int = along) -> list[Array]:
+                return [e for row in likelihood.row_family.third(counts, at, along) for e in row]
+
+            changes = _by_pair(self.in_blocks(thirds, mode.predictors), count)
+            for other, k in product(nesting.predictors, range(count)):
+                drifts[k] += mode.row_covariances[along, other] * changes[other, k] / 2
+        # The mode's own small error counts too, since huge counts magnify it.
+        response = mode.solve((nesting.transpose_times(drifts) + mode.gradient)[None])[0]
+        totals = mode.rows.scores + drifts
+        for (i, shift), k in product(nesting.times(response).items(), range(count)):
+            totals[k] -= mode.rows.curvature[i, k] * shift
+        direct = np.concatenate([scores.sum(1) for scores in mode.level_scores()])
+        hyperparameters = direct - mode.prior_changes @ response
+        return np.concatenate([self.coefficient_gradient(mode.point, totals), hyperparameters])
+
+    def coefficient_gradient(self, point: Array, scores: Array) -> Array:
+        """From each row's weighted derivatives in the predictors."""
+        designs = self.likelihood.designs
+        parts = [design.transpose_times(rows) for design, rows in zip(designs, scores, strict=True)]
+        rest = self.likelihood.rest(point[None, : self.width], 1)[1]
+        return np.asarray(np.concatenate(parts) + np.ravel(rest))
+
+    def rough_curvature(self, mode: Mode) -> Array:
+        """It leaves out how the determinant varies, and takes the levels' scores as independent."""
+        curvature = np.zeros((len(mode.point),) * 2)
+        curvature[: self.width, : self.width] = mode.direct - mode.absorbed @ mode.cross
+        places = self.hyperparameters(np.arange(len(mode.point)))
+        for at, scores in zip(places, mode.level_scores(), strict=True):
+            deviations = scores - scores.mean(1, keepdims=True)
+            curvature[np.ix_(at, at)] = deviations @ deviations.T + _LEAST_CURVATURE * np.eye(
+                len(at)
+            )
+        return curvature
+
+
+def _by_pair(table: Array, count: int) -> RowCurvature:
+    """From the rows of a lower triangle."""
+    pairs = [(i, j) for i in range(count) for j in range(i + 1)]
+    return {key: row for (i, j), row in zip(pairs, table, strict=True) for key in ((i, j), (j, i))}

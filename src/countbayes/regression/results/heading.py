@@ -1,0 +1,47 @@
+"""The lines above a regression's summary."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from countbayes.regression.methods.mle import LikelihoodEstimate
+
+if TYPE_CHECKING:
+    from countbayes.regression.results.fit import RegressionFit
+
+_SPELLINGS = {
+    "_1": " (linear variance)",
+    "poisson": "Poisson",
+    "zero_inflated": "zero-inflated",
+    "truncated": "zero-truncated",
+    "_": " ",
+}
+
+
+def lines(fit: "RegressionFit") -> Iterator[str]:
+    """What ran and why, and whatever a reader must know before the numbers."""
+    model, estimate, title = fit._model, fit._estimate, fit.family
+    for part, spelling in _SPELLINGS.items():
+        title = title.replace(part, spelling)
+    yield f"{title[0].upper()}{title[1:]} regression" + f" ({model.reason})" * bool(model.reason)
+    yield f"{model.rows:,} rows; {estimate.description()}"
+    if groups := model.reader.levels:
+        sizes = {name: len(levels) for name, levels in groups.items()}
+        shown = (f"{name} ({size:,} level{'s' * (size != 1)})" for name, size in sizes.items())
+        yield f"Group effects: {', '.join(shown)}"
+    if isinstance(estimate, LikelihoodEstimate):
+        deviance = "" if np.isnan(fit.deviance) else f", deviance {fit.deviance:.2f}"
+        yield f"Log-likelihood {fit.log_likelihood:.2f}{deviance}, AIC {fit.aic:.2f}"
+    if model.reader.exposed_hurdle:
+        yield "The exposure enters the hurdle too, by a complementary log-log link."
+    if model.effective_rows is not None:
+        yield (
+            "The weights are not whole, so they are taken as sampling weights, worth "
+            f"{model.effective_rows:,.0f} rows. With errors='model' they count repeats."
+        )
+    if fit._error_note:
+        yield fit._error_note
+    yield from estimate.remarks()
+    if not fit.converged:
+        yield "NOT CONVERGED"

@@ -1,0 +1,1 @@
+"""Effects that share a normal prior whose spread is learned. A plain regression has none."""
