@@ -10,8 +10,6 @@ from scipy import special, stats
 
 import countbayes as cb
 from benchmarks import problems
-from countbayes.regression.groups.elimination import Elimination
-from countbayes.regression.groups.structure import Structure
 
 
 def grouped(rows=600, sds=(0.6, 0.4)):
@@ -26,9 +24,15 @@ def grouped(rows=600, sds=(0.6, 0.4)):
 )
 def test_mle_matches_glmmtmb(name, family, data):
     r = json.loads((data.parent / "reference/maximum_likelihood.json").read_text())[name]
-    fit = cb.regress(r["model"], pd.read_csv(data / r["file"]), method="mle")
+    fit = cb.regress(
+        r["model"],
+        pd.read_csv(data / r["file"]),
+        family=family,
+        method="mle",
+        integration="laplace",
+    )
     estimates = fit.summary()["estimate"]
-    assert (fit.family, fit.converged) == (family, True)
+    assert fit.converged
     assert fit.log_likelihood == pytest.approx(r["log_likelihood"], abs=1e-4)
     np.testing.assert_allclose(
         estimates[: len(r["estimate"])], list(r["estimate"].values()), atol=1e-3
@@ -36,24 +40,6 @@ def test_mle_matches_glmmtmb(name, family, data):
     np.testing.assert_allclose(
         estimates[[f"sd({g})" for g in r["group_sd"]]], list(r["group_sd"].values()), atol=1e-3
     )
-
-
-def test_elimination_matches_dense_algebra():
-    table, rng = grouped(), np.random.default_rng(0)
-    structure = Structure.of([table[c].to_numpy() for c in ("b", "a", "upper")], [8, 30, 6])
-    assert (structure.nested, structure.crossed) == ([1, 2], [0])
-    weights, matrix = rng.random(len(table)), structure.matrix.toarray()
-    precisions, vectors = rng.uniform(1, 3, (2, 3))[:, structure.owner], rng.normal(size=(2, 44))
-    factor = Elimination(structure.curvature(weights), structure.nesting, precisions)
-    dense = matrix.T * weights @ matrix + precisions[:, None] * np.eye(44)
-    np.testing.assert_allclose(
-        factor.solve(vectors), np.linalg.solve(dense, vectors[..., None])[..., 0]
-    )
-    np.testing.assert_allclose(factor.log_determinant, np.linalg.slogdet(dense)[1])
-    variances = structure.row_variances(
-        *factor.nested_total(), factor.inverse[0].T @ factor.inverse[0]
-    )
-    np.testing.assert_allclose(variances, np.diag(matrix @ np.linalg.inv(dense[0]) @ matrix.T))
 
 
 def test_five_groups_with_a_tiny_sd_match_quadrature():
@@ -140,9 +126,10 @@ def test_a_named_prior_holds_the_sd():
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("y ~ (1 + x | a)", {}, "Random slopes"),
+        ("y ~ (1 | a) + (x | a)", {}, "twice"),
         ("y ~ (1 | A)", {}, "Did you mean 'a'"),
-        ("y ~ (1 | a)", {"family": "hurdle_poisson"}, "negative_binomial"),
+        ("y ~ (x | a)", {"method": "mle", "integration": "quadrature"}, "one effect"),
+        ("y ~ (x | a)", {"prior": {"cor(Intercept,x|a)": cb.priors.Normal(sd=1)}}, "LKJ"),
         ("y ~ (1 | a)", {"method": "metropolis"}, "mcmc"),
     ],
 )

@@ -92,7 +92,7 @@ def maximise_each(
         for kept, new in zip((values, gradients, curvatures), trial, strict=True):
             kept[moved] = new[better]
         lengths[active[~better]] *= 0.3
-    return Maximum(points, values, curvatures, steps, gains < 1e-6)
+    return Maximum(points, values, curvatures, steps, gains < max(tolerance, 1e-6))
 
 
 def _all_finite(values: Array, gradients: Array, curvatures: Array) -> Array:

@@ -45,7 +45,7 @@ class Components(NamedTuple):
             return field[rows] if np.ndim(field) == 2 and len(field) == len(self.mean) else field
 
         mean, theta, weights, zero = map(taken, self[:4])
-        return Components(mean, theta, weights, zero, self.truncated)
+        return type(self)(mean, theta, weights, zero, self.truncated)
 
     def average(self, values: Array) -> Array:
         if self.weights is None:
@@ -74,25 +74,36 @@ class Components(NamedTuple):
         at_zero = np.log(self.zero) if self.truncated else np.logaddexp(np.log(self.zero), value)
         return np.asarray(np.where(counts == 0, at_zero, value))
 
+    def base_tail(self, counts: Any, *, upper: bool) -> Array:
+        return count_tail(counts, self.mean, self.theta, upper=upper)
+
     def tail(self, counts: Array, *, upper: bool) -> Array:
         if self.is_plain:
-            return count_tail(counts, self.mean, self.theta, upper=upper)
-        above = self.scale() * count_tail(counts, self.mean, self.theta, upper=True)
+            return self.base_tail(counts, upper=upper)
+        above = self.scale() * self.base_tail(counts, upper=True)
         return np.asarray(above if upper else 1 - above)
 
-    def base_moments(self) -> tuple[Array, Array]:
-        """The mean and variance before inflation or truncation."""
-        return self.mean, self.mean * (1 + self.mean / self.theta)
+    def base_cumulants(self, order: int) -> list[Array]:
+        """The first `order` of four, before inflation or truncation."""
+        if order == 1 or self.is_poisson:
+            return [self.mean] * order
+        odds = self.mean / self.theta
+        variance = self.mean * (1 + odds)
+        higher = (1 + 2 * odds, 1 + 6 * odds * (1 + odds)) if order > 2 else ()
+        return [self.mean, variance, *(variance * ratio for ratio in higher)][:order]
 
     def means(self) -> Array:
-        return self.mean if self.is_plain else self.scale() * self.mean
+        (mean,) = self.base_cumulants(1)
+        return mean if self.is_plain else self.scale() * mean
 
     def moments(self) -> tuple[Array, Array]:
         """Each component's mean and variance."""
-        mean = self.means()
+        base_mean, variance = self.base_cumulants(2)
         if self.is_plain:
-            return mean, mean if self.is_poisson else mean * (1 + mean / self.theta)
-        return mean, mean * (1 + self.mean / self.theta + (self.mean - mean))
+            return base_mean, variance
+        scale = self.scale()
+        mean = scale * base_mean
+        return mean, scale * variance + mean * (base_mean - mean)
 
     def summed_moments(self, repeats: Array) -> tuple[Array, Array]:
         """For each component, the mean and variance of the rows' sum, each `repeats` times."""
@@ -105,16 +116,13 @@ class Components(NamedTuple):
 
     def kurtosis(self) -> Array:
         """Each component's fourth central moment over its squared variance."""
-        base_variance = self.mean * (1 + self.mean / self.theta)
-        base_kurtosis = 3 + 6 / self.theta + 1 / base_variance
+        base_mean, second, third, fourth = self.base_cumulants(4)
         if self.is_plain:
-            return np.asarray(base_kurtosis)
+            return np.asarray(3 + fourth / second / second)
         # The distribution is `scale` times the base, and the rest at 0.
         mean, variance = self.moments()
-        gap, scale = self.mean - mean, self.scale()
-        third = base_variance * (1 + 2 * self.mean / self.theta)
-        fourth = base_kurtosis * base_variance**2 + 4 * gap * third
-        fourth += 6 * gap**2 * base_variance + gap**4
+        gap, scale = base_mean - mean, self.scale()
+        fourth = fourth + 3 * second**2 + 4 * gap * third + 6 * gap**2 * second + gap**4
         return np.asarray((scale * fourth + (1 - scale) * mean**4) / variance**2)
 
     def mixture_moments(self) -> tuple[Array, Array]:
@@ -143,10 +151,15 @@ class Components(NamedTuple):
             else field
             for field in (self.mean, self.theta, self.zero)
         )
-        return Components(mean, theta, None, zero, self.truncated)
+        return type(self)(mean, theta, None, zero, self.truncated)
 
     def sample(self, rng: np.random.Generator) -> Array:
         """One count from each component, as floats, so that missing rows stay NaN."""
+        counts = self.sample_base(rng)
+        return counts * (rng.random(counts.shape) >= self.zero) if np.any(self.zero) else counts
+
+    def sample_base(self, rng: np.random.Generator) -> Array:
+        """Before inflation, but after any truncation."""
         theta = np.broadcast_to(np.minimum(self.theta, POISSON_THETA), self.mean.shape)
         rate, first = self.mean, 0
         if self.truncated:
@@ -158,10 +171,8 @@ class Components(NamedTuple):
             rate = rate * rng.standard_gamma(theta) / theta
         usual = rate < 1e18
         if usual.all() and not self.truncated:
-            counts = rng.poisson(rate).astype(float)
-        else:
-            counts = first + np.where(usual, rng.poisson(np.where(usual, rate, 0).clip(0)), rate)
-        return counts * (rng.random(rate.shape) >= self.zero) if np.any(self.zero) else counts
+            return rng.poisson(rate).astype(float)
+        return first + np.where(usual, rng.poisson(np.where(usual, rate, 0).clip(0)), rate)
 
 
 class Points(Components):
@@ -175,9 +186,6 @@ class Points(Components):
 
     def moments(self) -> tuple[Array, Array]:
         return self.mean, 0 * self.mean
-
-    def pick(self, chosen: Array) -> Components:
-        return Points(super().pick(chosen).mean)
 
     def sample(self, rng: np.random.Generator) -> Array:
         return self.mean

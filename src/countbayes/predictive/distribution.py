@@ -30,7 +30,7 @@ def arguments(values: Any, name: str) -> Array:
 class Shortcuts(NamedTuple):
     """Quicker ways to what `components` would give."""
 
-    at_draws: Callable[[Array], Callable[[Array], Components]]
+    at_draws: Callable[[Any], Callable[[Array], Components]]
     """From some draws to the `components` of those alone."""
     at_nodes: Callable[[Array], tuple[Array, Components]]
     """From rows to those that a quadrature rule suits, and their components by that rule."""
@@ -139,6 +139,11 @@ class CountDistribution:
         draws = draws.astype(np.int64) if np.all(draws < 2.0**63) else draws
         return draws[:, 0] if size is None else draws
 
+    @property
+    def _jointly(self) -> Callable[[Array], Components]:
+        """The same as `components` for each row alone; together, new groups' rows differ."""
+        return self._shortcuts.at_draws(slice(None)) if self._shortcuts else self.components
+
     def _simulate(self, positions: Array, common: Array, rng: np.random.Generator) -> Array:
         if self._shortcuts and len(common) <= self.width:
             components, blocks = (
@@ -148,7 +153,7 @@ class CountDistribution:
             return np.concatenate([components(positions[part]).sample(rng) for part in blocks])
         draws = []
         for part in slices(len(positions), 262_144 // max(self.width, len(common))):
-            c = self.components(positions[part])
+            c = self._jointly(positions[part])
             chosen = np.broadcast_to(common, (len(c.mean), len(common)))
             if not self.shared:
                 weights = np.broadcast_to(1.0 if c.weights is None else c.weights, c.mean.shape)

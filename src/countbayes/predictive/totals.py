@@ -62,7 +62,7 @@ def _moments(part: "CountDistribution", repeats: Array) -> Array:
     positions = np.flatnonzero(repeats)
 
     def block(rows: slice) -> list[Array]:
-        c, times = part.components(positions[rows]), repeats[positions[rows]]
+        c, times = part._jointly(positions[rows]), repeats[positions[rows]]
         sums = c.summed_moments(times) if part.shared else np.dot(c.mixture_moments(), times)
         if not np.isfinite(sums).all():
             _refuse_missing(c.mixture_moments()[1], positions[rows])

@@ -161,9 +161,11 @@ def _fit(
     observations: Observations, options: _Options, given: dict[str, Any], source: Source
 ) -> RegressionFit:
     rng = generator(options.seed)
-    poisson = Problem.of(observations, options.prior if isinstance(options.prior, Mapping) else ())
+    stated = options.prior if isinstance(options.prior, Mapping) else ()
+    poisson = Problem.of(observations, stated)
     _check_counts(poisson, options)
-    choice = choose_family(poisson, options.family)
+    has_own_theta = "theta" in stated or options.start is not None
+    choice = choose_family(poisson, options.family, has_own_theta=has_own_theta)
     problem = _with_integration(choice.problem, options)
     if problem.totals.fractional_counts and problem.family.name != _FRACTIONAL[0]:
         problem.shards.map(_refuse_fractions)

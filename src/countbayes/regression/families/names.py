@@ -12,6 +12,8 @@ _ELSEWHERE = {
         "errors='robust'; for an MLE, fit.summary(robust=True) gives HC0 errors."
     ),
     "nb2?|negbin(om(ial)?)?|nbinom2?": "Did you mean 'negative_binomial'?",
+    "nb1|nbinom1|negbin1": "Did you mean 'negative_binomial_1'?",
+    "genpois|generalizedpoisson": "Did you mean 'generalised_poisson'?",
     "zip": "Did you mean 'zero_inflated_poisson'?",
     "zinb": "Did you mean 'zero_inflated_negative_binomial'?",
 }

@@ -23,6 +23,8 @@ class Overdispersion(NamedTuple):
     excess: float
     """The larger of ratio − 1 and the same for the variance of the total count."""
     is_underdispersed: bool = False
+    may_be_linear: bool = False
+    """Whether the evidence is stronger for extra variance that grows as the mean."""
 
     @property
     def found(self) -> bool:
@@ -54,11 +56,13 @@ def overdispersion(fitted: Shards[tuple[Array, ...]], rows: float, used: float) 
     if rows <= used:
         return Overdispersion(np.nan, 1.0, 0.0)
     scores, variances, pearson, events = fitted.sum(_sums, used / rows)
-    p_value = min(1.0, 2 * float(ndtr(-max(scores / np.sqrt(2 * variances)))))
+    quadratic, linear = scores / np.sqrt(2 * variances)
+    p_value = min(1.0, 2 * float(ndtr(-max(quadratic, linear))))
     ratio = float(pearson / (rows - used))
     is_under = ratio < 1 - _SLIGHT_EXCESS and chdtr(rows - used, pearson) < _LEVEL / 2
     is_under = is_under and scores[0] < 0
-    return Overdispersion(ratio, p_value, max(ratio - 1, float(scores[0] / events)), bool(is_under))
+    excess = max(ratio - 1, float(scores[0] / events))
+    return Overdispersion(ratio, p_value, excess, bool(is_under), bool(linear > quadratic))
 
 
 def _sums(fitted: tuple[Array, ...], absorbed: float) -> list[Any]:

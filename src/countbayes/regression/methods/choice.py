@@ -101,7 +101,8 @@ def _peak(task: Task, *, precise: bool) -> tuple[JointPrior, Gaussian, bool]:
     problem, _, start, mode = task.choice
     prior = resolve(task.prior, problem)
     check_proper(problem, prior)
-    if mode is None or task.prior is not None or task.start is not None:
+    is_too_rough = precise and bool(problem.layout.terms)
+    if mode is None or is_too_rough or task.prior is not None or task.start is not None:
         mode = find_mode(
             problem, prior, start if task.start is None else task.start, precise=precise
         )

@@ -7,11 +7,17 @@ import numpy as np
 
 from countbayes.inference.newton import Maximum
 from countbayes.numerics import Array
-from countbayes.regression.families.overdispersion import overdispersion
+from countbayes.regression.families.overdispersion import Overdispersion, overdispersion
 from countbayes.regression.methods.laplace import find_mode
 from countbayes.regression.model.marginal import Marginal
 from countbayes.regression.model.prior import resolve
 from countbayes.regression.model.problem import Problem
+
+# The linear variance must make the counts this much more likely, in logs. Otherwise the quadratic
+# one stays, whose coefficients are right on average even where its variance is wrong.
+_CLEAR_GAIN = 5.0
+# With more rows than this, the score tests are enough to rule the linear variance out.
+_MANY_ROWS = 2_000
 
 
 class Choice(NamedTuple):
@@ -19,50 +25,62 @@ class Choice(NamedTuple):
     reason: str
     """Why this family, if it was chosen from the data."""
     start: Array
-    mode: Maximum | None
-    """Its mode under the default prior, if that has been found on the way."""
+    mode: Maximum | None = None
+    """Its mode under the default prior, if that has been found on the way; with terms, roughly."""
 
 
-def choose_family(poisson: Problem, family: str) -> Choice:
-    """`poisson` is the problem with that family."""
-    reason = ""
-    if family == "auto" and "dispersion" in poisson.reader.encoders:
-        family, reason = "negative_binomial", "a dispersion formula was given"
+def choose_family(poisson: Problem, family: str, *, has_own_theta: bool = False) -> Choice:
+    """`poisson` is the problem with that family. `has_own_theta` says that the user gave theta a
+    prior or a start, which fixes its meaning."""
     if family == "poisson" and not poisson.layout.terms:
-        return Choice(poisson, reason, poisson.start(), None)
+        return Choice(poisson, "", poisson.start())
     plain = replace(poisson, terms=()) if poisson.layout.terms else poisson
-    pilot = _pilot(plain, plain.start())
-    if family == "auto" and poisson.layout.terms:
-        pilot, plain = _pilot(poisson, _start(poisson, plain, pilot)), poisson
-    if family == "auto":
-        means, used = (
-            _means(poisson, pilot.point) if poisson.layout.terms else (None, len(pilot.point))
-        )
-        test = overdispersion(
-            poisson.parts.derive(_fitted_rows, pilot.polished, means), poisson.totals.weight, used
-        )
-        family, reason = "negative_binomial" if test.found else "poisson", str(test)
-    problem = poisson.with_family(family)
-    return Choice(
-        problem,
-        reason,
-        _start(problem, plain, pilot),
-        pilot if problem is plain and not problem.layout.terms else None,
-    )
+    pilot = _at_mode(Choice(plain, "", plain.start()))
+    if family != "auto":
+        return _started(poisson.with_family(family), "", pilot)
+    if "dispersion" in poisson.reader.encoders:
+        problem = poisson.with_family("negative_binomial")
+        return _started(problem, "a dispersion formula was given", pilot)
+    if poisson.layout.terms:
+        pilot = _at_mode(_started(poisson, "", pilot))
+    test = _test(pilot)
+    if not test.found:
+        return pilot._replace(reason=str(test))
+    quadratic = _started(poisson.with_family("negative_binomial"), str(test), pilot)
+    if has_own_theta or not (test.may_be_linear or poisson.totals.rows <= _MANY_ROWS):
+        return quadratic
+    quadratic = _at_mode(quadratic)
+    linear = _started(poisson.with_family("negative_binomial_1"), "", quadratic)
+    linear.start[linear.problem.layout.is_dispersion] = -np.log(test.excess)
+    linear = _at_mode(linear)
+    assert linear.mode is not None and quadratic.mode is not None
+    gain = float(linear.mode.value - quadratic.mode.value)
+    if not (linear.mode.converged and gain > _CLEAR_GAIN):
+        return quadratic
+    reason = f"{test}; a variance in proportion to the mean fits better by {2 * gain:,.0f} in AIC"
+    return linear._replace(reason=reason)
 
 
-def _pilot(problem: Problem, start: Array) -> Maximum:
-    return find_mode(problem, resolve(None, problem), start, precise=False)
+def _at_mode(choice: Choice) -> Choice:
+    mode = find_mode(choice.problem, resolve(None, choice.problem), choice.start, precise=False)
+    return choice._replace(start=mode.polished, mode=mode)
 
 
-def _start(problem: Problem, earlier: Problem, found: Maximum) -> Array:
-    """With the parameters that it shares with the `earlier` problem at that one's mode."""
-    start, mean = problem.start(), problem.layout.predictors["mean"]
-    start[mean] = found.polished[mean]
-    places = dict(zip(earlier.layout.terms, earlier.layout.hyperparameters, strict=True))
+def _started(problem: Problem, reason: str, earlier: Choice) -> Choice:
+    """With the mean and the terms that it shares with an `earlier` choice at that one's start."""
+    start, mean, layout = problem.start(), problem.layout.predictors["mean"], earlier.problem.layout
+    start[mean] = earlier.start[mean]
+    places = dict(zip(layout.terms, layout.hyperparameters, strict=True))
     for term, at in zip(problem.layout.terms, problem.layout.hyperparameters, strict=True):
-        start[at] = found.point[places[term]] if term in places else start[at]
-    return start
+        start[at] = earlier.start[places[term]] if term in places else start[at]
+    return Choice(problem, reason, start)
+
+
+def _test(pilot: Choice) -> Overdispersion:
+    poisson, point = pilot.problem, pilot.start
+    means, used = _means(poisson, point) if poisson.layout.terms else (None, len(point))
+    fitted = poisson.parts.derive(_fitted_rows, point, means)
+    return overdispersion(fitted, poisson.totals.weight, used)
 
 
 def _means(poisson: Problem, point: Array) -> tuple[Array, float]:

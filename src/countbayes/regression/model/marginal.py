@@ -23,7 +23,8 @@ from countbayes.regression.model.nesting import Nesting, RowCurvature
 FEW_CROSSED_LEVELS = 60
 """Up to this many levels crossed with the largest group, a dense block for them costs little."""
 MAX_CROSSED_LEVELS, MAX_CROSSED_PAIRS = 3_000, 50_000_000
-_MODE_TOLERANCE = 1e-9
+# The mode is found when a step is this short, or shorter than the second and no longer shrinking.
+_MODE_TOLERANCE, _ROUNDING = 1e-9, 1e-6
 _MOST_STEPS, _LONGEST_MOVE = 200, 2.0
 # Added to the hyperparameters' rough curvature, which a few levels leave near 0.
 _LEAST_CURVATURE = 0.1
@@ -251,6 +252,7 @@ class Marginal:
         precisions = self.precisions(point[None])
         fixed = self.likelihood.predictors(point[: self.width])
         effects, step, best = self.last_effects, 0 * self.last_effects, -np.inf
+        longest = np.inf
         for _ in range(_MOST_STEPS):
             trial = effects + step
             shifts = self.nesting.times(trial)
@@ -267,14 +269,15 @@ class Marginal:
             mode = Mode(self, point, effects, predictors, rows, precisions, parts)
             step = mode.solve(mode.gradient[None])[0]
             moves = np.abs(step) * self._entry_sizes
-            if moves.max() < _MODE_TOLERANCE:
+            before, longest = longest, moves.max()
+            if longest < _MODE_TOLERANCE or before / 2 < longest < _ROUNDING:
                 self.last_effects = effects
                 if self.is_exact and len(parts) > 1:
                     parts = self.factors(rows.curvature, precisions, whole=True)
                 return Mode(self, point, effects, predictors, rows, precisions, parts)
             # Levels of a single layer do not interact, so one's long step need not slow the rest.
             step /= np.maximum(
-                (moves if len(self.layout.layers) == 1 else moves.max()) / _LONGEST_MOVE, 1
+                (moves if len(self.layout.layers) == 1 else longest) / _LONGEST_MOVE, 1
             )
         raise np.linalg.LinAlgError("the group effects have no mode here")
 

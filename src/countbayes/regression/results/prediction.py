@@ -194,7 +194,7 @@ class Predictions:
             [np.broadcast_to(values, (len(at), values.shape[1])) for values in linear]
             for linear in (self.linear(centre, at), self.linear(root, at, offsets=False))
         )
-        mean, variance = self.family.components(centres).base_moments()
+        mean, variance = self.family.components(centres).base_cumulants(2)
         sharpness = np.nan_to_num(mean**2 / variance)[:, 0]
         suited, linear, weights = quadrature.predictor_nodes(centres, spreads, sharpness)
         return suited, self.family.components(linear)._replace(weights=weights[None])

@@ -12,6 +12,8 @@ from countbayes.regression.priors.densities import Density
 
 # A complex step gives a derivative without the cancellation of a difference.
 _IMAGINARY_STEP = 1e-30
+# This share is added to each variance, so that a correlation of 1 still leaves a precision.
+_NUGGET = 1e-6
 
 
 class Layer(NamedTuple):
@@ -98,14 +100,17 @@ class Term(ABC):
         """Of one level's effects."""
         if self.width == 1:
             return np.asarray(np.exp(-2 * hyperparameters[..., None]))
-        inverse = np.linalg.inv(self.root(hyperparameters))
-        return np.asarray(inverse.swapaxes(-1, -2) @ inverse)
+        return np.linalg.inv(self._covariance(hyperparameters))
 
     def log_determinant(self, hyperparameters: Array) -> Array:
         """Of `precision`."""
         if self.width == 1:
             return np.asarray(-2 * hyperparameters[..., 0])
-        return np.asarray(-2 * np.log(np.diagonal(self.root(hyperparameters), 0, -1, -2)).sum(-1))
+        return np.asarray(-np.log(np.linalg.det(self._covariance(hyperparameters))))
+
+    def _covariance(self, hyperparameters: Array) -> Array:
+        root = self.root(hyperparameters)
+        return np.asarray(root @ root.swapaxes(-1, -2) * (1 + _NUGGET * np.eye(self.width)))
 
     def slopes_of_prior(self, hyperparameters: Array) -> tuple[Array, Array]:
         """The derivatives of `precision` and of `log_determinant` in each hyperparameter."""
