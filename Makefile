@@ -18,7 +18,7 @@ lint: $(VENV)/installed-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Some rows only: make benchmark ROWS="1 5". R with mixsqp, MCMCpack and jsonlite must be installed.
+# Some rows only: make benchmark ROWS="1 5". R with mixsqp, MCMCpack, glmmTMB and jsonlite is needed.
 benchmark: $(PEERS)/installed
 	$(PEERS)/bin/python -m benchmarks $(ROWS)
 

@@ -32,6 +32,10 @@ ROWS = {
     "11": group_rows.one_group,
     "12": group_rows.three_groups,
     "13": large_rows.ten_million,
+    "14": group_rows.crossed_groups,
+    "15": group_rows.slopes_mle,
+    "16": group_rows.slopes_posterior,
+    "19": regression_rows.inflated_zeros,
     "dask": large_rows.beyond_memory,
     "units": group_rows.many_units,
     "cli": command_rows.overheads,
@@ -53,7 +57,7 @@ PACKAGES = {
     "dask",
 }
 R_VERSIONS = """cat(", R ", format(getRversion()), sep = "")
-for (name in c("mixsqp", "MCMCpack")) cat(",", name, format(packageVersion(name)))"""
+for (name in c("mixsqp", "MCMCpack", "glmmTMB")) cat(",", name, format(packageVersion(name)))"""
 
 
 def machine() -> str:

@@ -8,6 +8,8 @@ from benchmarks.peers import groups
 CASES = {
     "grouseticks": (problems.grouseticks, "poisson"),
     "salamanders": (problems.salamanders, "negative_binomial"),
+    "inflated_salamanders": (problems.inflated_salamanders, "zero_inflated_negative_binomial"),
+    "epil": (problems.epil, "poisson"),
 }
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def ten_million(_: bool) -> Iterator[Line]:
     require(gap < 0.1, "The posterior is not centred at the MLE")
     work, ratio = "Default posterior and family, 10,000,000 × 20", auto / mle
     peer = f"our Poisson MLE {figure(mle, 's')}"
-    yield Line(work, figure(auto, "s"), peer, f"{ratio:.1f}× its time", "≤ 3×", bool(ratio <= 3))
+    yield Line(work, figure(auto, "s"), peer, f"{ratio:.1f}× its time", "≤ 2×", bool(ratio <= 2))
     peak = float(python("-m", "benchmarks.memory", "tall").split()[1])
     work = "The same: peak memory of the process, the data included"
     ours, data = figure(peak, "GB"), f"the data {figure(size, 'GB')}"

@@ -110,6 +110,10 @@ class Grouped:
 
     table: pd.DataFrame
     groups: list[str]
+    slope: str | None = None
+    """A column of mean 0 and SD 0.5 whose slope varies with the first group."""
+    zeros: tuple[str, ...] = ()
+    """The columns that predict inflated zeros."""
 
     @property
     def columns(self) -> list[str]:
@@ -121,7 +125,10 @@ class Grouped:
 
     @property
     def formula(self) -> str:
-        return " + ".join([self.fixed, *(f"(1 | {name})" for name in self.groups)])
+        terms = [f"(1 | {name})" for name in self.groups]
+        if self.slope:
+            terms[0] = f"({self.slope} | {self.groups[0]})"
+        return " + ".join([self.fixed, *terms])
 
 
 def one_group(rows: int = 100_000, levels: int = 5000) -> Grouped:
@@ -131,6 +138,26 @@ def one_group(rows: int = 100_000, levels: int = 5000) -> Grouped:
     unit = rng.integers(levels, size=rows)
     mean = np.exp(0.2 + 0.1 * table.sum(axis=1) + rng.normal(0, 0.5, levels)[unit])
     return Grouped(table.assign(y=rng.poisson(mean), unit=unit), ["unit"])
+
+
+def crossed_groups(levels: int) -> Grouped:
+    """Two factors dealt at random, with 20 rows a level and effects of SD 0.5 and 0.3."""
+    rng, rows = np.random.default_rng(1), 20 * levels
+    table = pd.DataFrame({"one": 1.0, "x": rng.standard_normal(rows)})
+    log_mean = 0.5 + 0.2 * table["x"]
+    for name, sd in (("first", 0.5), ("second", 0.3)):
+        table[name] = rng.integers(levels, size=rows)
+        log_mean += rng.normal(0, sd, levels)[table[name]]
+    return Grouped(table.assign(y=rng.poisson(np.exp(log_mean))), ["first", "second"])
+
+
+def random_slopes(rows: int = 100_000, levels: int = 5000) -> Grouped:
+    """Intercepts and slopes of SD 0.5 and 0.4, with a correlation of 0.3."""
+    rng = np.random.default_rng(1)
+    unit, x = rng.integers(levels, size=rows), rng.normal(0, 0.5, rows)
+    effects = rng.multivariate_normal([0.5, 0.3], [[0.25, 0.06], [0.06, 0.16]], levels)[unit]
+    counts = rng.poisson(np.exp(effects[:, 0] + effects[:, 1] * x))
+    return Grouped(pd.DataFrame({"one": 1.0, "x": x, "y": counts, "unit": unit}), ["unit"], "x")
 
 
 def _grouped(table: pd.DataFrame, counts: str, columns: list[str], groups: list[str]) -> Grouped:
@@ -146,3 +173,20 @@ def grouseticks() -> Grouped:
 
 def salamanders() -> Grouped:
     return _grouped(pd.read_csv(DATA / "Salamanders.csv"), "count", ["mined", "spp"], ["site"])
+
+
+def inflated_salamanders() -> Grouped:
+    return replace(salamanders(), zeros=("one", "mined_yes"))
+
+
+def epil() -> Grouped:
+    table = pd.read_csv(DATA / "epil.csv")
+    table["period"] = (table["period"] - table["period"].mean()) / (2 * table["period"].std(ddof=0))
+    return replace(_grouped(table, "y", ["lbase", "trt", "period"], ["subject"]), slope="period")
+
+
+def articles() -> Regression:
+    """Every covariate predicts both the mean and the inflated zeros."""
+    table = pd.get_dummies(pd.read_csv(DATA / "bioChemists.csv"), drop_first=True, dtype=float)
+    priors = NORMAL_PRIORS | {"zeros": NORMAL_PRIORS["mean"]}
+    return Regression(table.assign(one=1.0), priors, "zero_inflated_negative_binomial")

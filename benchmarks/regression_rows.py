@@ -31,6 +31,8 @@ def _prior(problem: Regression):
     if np.ndim(problem.priors["mean"][1]):
         return cb.priors.Zellner(g=100)
     parts = dict.fromkeys(problem.columns, "mean")
+    if "zeros" in problem.priors:
+        parts |= {f"zeros:{name}": "zeros" for name in problem.columns}
     parts |= {} if problem.family == "poisson" else {"theta": "theta"}
     priors = {part: cb.priors.Normal(mean=m, sd=sd) for part, (m, sd) in problem.priors.items()}
     return {name: priors[part] for name, part in parts.items()}
@@ -41,6 +43,8 @@ def _posterior(
 ) -> Line:
     options = {"exposure": problem.exposure, "family": problem.family, "prior": _prior(problem)}
     formula = problem.formula
+    if "zeros" in problem.priors:
+        options["zeros"] = formula[formula.index("~") :]
 
     def sample(seed: int) -> np.ndarray:
         fit = cb.regress(formula, problem.table, method=method, draws=draws, seed=seed, **options)
@@ -58,12 +62,12 @@ def _posterior(
 
 
 def ebay_posterior(peers: bool) -> Iterator[Line]:
-    yield _posterior("eBay posterior", problems.ebay(), 20_000, 10, [_nutpie, r.mcmcpack] * peers)
+    yield _posterior("eBay posterior", problems.ebay(), 20_000, 20, [_nutpie, r.mcmcpack] * peers)
 
 
 def large_posterior(peers: bool) -> Iterator[Line]:
     problem = problems.simulated("poisson")
-    yield _posterior("Posterior, 100,000 × 20", problem, 4000, 40, [_nutpie, _numpyro] * peers)
+    yield _posterior("Posterior, 100,000 × 20", problem, 4000, 100, [_nutpie, _numpyro] * peers)
 
 
 def ebay_metropolis(peers: bool) -> Iterator[Line]:
@@ -84,7 +88,7 @@ def cold_start(peers: bool) -> Iterator[Line]:
         ours, theirs = (pd.read_csv(io.StringIO(table)) for table in (printed, text))
         error = np.hypot(ours["sd"] / np.sqrt(ours["ess"]), theirs["mcse_mean"])
         require(abs(ours["estimate"] - theirs["mean"]) < 5 * error, "The means differ from PyMC's")
-    yield race("Cold start: eBay file to posterior table", seconds, others, 8)
+    yield race("Cold start: eBay file to posterior table", seconds, others, 10)
 
 
 def motor_mle(peers: bool) -> Iterator[Line]:
@@ -113,13 +117,18 @@ def motor_mle(peers: bool) -> Iterator[Line]:
         means = theirs.predict(table[columns]) * table["Exposure"]
         gap = ours.log_likelihood - stats.poisson.logpmf(table["ClaimNb"], means).sum()
         require(-1e-5 < gap < 0.5, f"The log-likelihood is {gap:.3g} above glum's")
-    yield race("MLE with standard errors, motor claims, 678,013 × 43", seconds, others, 2)
+    yield race("MLE with standard errors, motor claims, 678,013 × 43", seconds, others, 5)
 
 
 def negative_binomial(peers: bool) -> Iterator[Line]:
     others, large = [_nutpie] * peers, problems.simulated("negative_binomial")
-    yield _posterior("Negative binomial, roaches", problems.roaches(), 20_000, 10, others)
-    yield _posterior("Negative binomial, 100,000 × 20", large, 4000, 10, others)
+    yield _posterior("Negative binomial, roaches", problems.roaches(), 20_000, 15, others)
+    yield _posterior("Negative binomial, 100,000 × 20", large, 4000, 170, others)
+
+
+def inflated_zeros(peers: bool) -> Iterator[Line]:
+    work = "Zero-inflated negative binomial, bioChemists"
+    yield _posterior(work, problems.articles(), 4000, 5, [_nutpie] * peers)
 
 
 def many_levels(_: bool) -> Iterator[Line]:

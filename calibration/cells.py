@@ -1,6 +1,6 @@
 """Which models are calibrated, on which data and with which settings."""
 
-from calibration.families import FAMILIES
+from calibration.families import FAMILIES, FURTHER_FAMILIES
 from calibration.ranks import Cell
 from calibration.scenarios import SIZES, Scenario
 
@@ -30,6 +30,26 @@ def _groups() -> list[Cell]:
     return [Cell(s, GROUP_MCMC, predicts=s.size == "small") for s in one_factor + several]
 
 
+def _further_families() -> list[Cell]:
+    scenarios = [Scenario(name, size) for name in FURTHER_FAMILIES for size in ("easy", "small")]
+    return [Cell(s, MCMC, predicts=s.size == "small") for s in scenarios]
+
+
+def _formulas() -> list[Cell]:
+    families = ("negative_binomial", "zero_inflated_poisson", "hurdle_negative_binomial")
+    return [Cell(Scenario(name, "easy", formulas=True), MCMC, predicts=True) for name in families]
+
+
+def _slopes() -> list[Cell]:
+    scenarios = [
+        Scenario("poisson", "easy", ("site",), slopes=True),
+        Scenario("poisson", "sparse", ("site",), slopes=True),
+        Scenario("zero_inflated_poisson", "easy", ("site",), formulas=True),
+        Scenario("negative_binomial_1", "easy", ("site", "year"), slopes=True),
+    ]
+    return [Cell(s, GROUP_MCMC, predicts=len(s.groups) == 1) for s in scenarios]
+
+
 def _defaults() -> list[Cell]:
     """Lengths, chains and stopping are left to the library."""
     return [
@@ -41,8 +61,11 @@ def _defaults() -> list[Cell]:
 
 
 PARTS = {
-    "mcmc": ('`"mcmc"`, every family', _every_family(MCMC, predicts=True)),
-    "metropolis": ('`"metropolis"`, every family', _every_family(METROPOLIS, predicts=False)),
+    "mcmc": ('`"mcmc"`, six families', _every_family(MCMC, predicts=True)),
+    "metropolis": ('`"metropolis"`, six families', _every_family(METROPOLIS, predicts=False)),
+    "families": ("Linear-variance, generalised and truncated families", _further_families()),
+    "formulas": ("`zeros=` and `dispersion=` formulas", _formulas()),
     "groups": ("Group effects", _groups()),
+    "slopes": ("Random slopes, and other families with groups", _slopes()),
     "defaults": ("Default settings", _defaults()),
 }

@@ -33,6 +33,7 @@ class Cell:
         scenario = self.scenario
         words = [scenario.family, scenario.size, *scenario.groups]
         words += ["stated prior"] * scenario.stated
+        words += ["slopes"] * scenario.slopes + ["formulas"] * scenario.formulas
         return ", ".join(words + [f"{key}={value}" for key, value in self.options.items()])
 
 

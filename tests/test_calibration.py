@@ -8,7 +8,7 @@ from scipy import stats
 
 from calibration import auto, cells, coverage, p_values, planted, ranks
 from calibration.__main__ import main
-from calibration.families import FAMILIES, Counts
+from calibration.families import FAMILIES, FURTHER_FAMILIES, Counts, has_zeros
 from calibration.findings import Finding, markdown, threshold
 from calibration.scenarios import Scenario
 
@@ -26,8 +26,11 @@ def assert_well(finding):
         ([Scenario(family, "small") for family in FAMILIES[1:]], cells.MCMC, 8),
         ([Scenario("negative_binomial", "small", stated=True)], cells.METROPOLIS, 40),
         ([Scenario("negative_binomial", "sparse", ("site",))], cells.GROUP_MCMC, 20),
+        ([Scenario(family, "easy") for family in FURTHER_FAMILIES], cells.MCMC, 4),
+        ([Scenario("hurdle_negative_binomial", "easy", formulas=True)], cells.MCMC, 8),
+        ([Scenario("poisson", "easy", ("site",), slopes=True)], cells.GROUP_MCMC, 8),
     ],
-    ids=["sparse", "families", "stated prior", "groups"],
+    ids=["sparse", "families", "stated prior", "groups", "further", "formulas", "slopes"],
 )
 def test_ranks_and_predictions_are_calibrated(scenarios, options, sets):
     chosen = [ranks.Cell(s, options, predicts=s.family == "poisson") for s in scenarios]
@@ -64,14 +67,15 @@ def test_an_auto_that_always_keeps_laplace_is_caught():
     assert planted.lenient_auto().smallest < CAUGHT
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES, *FURTHER_FAMILIES])
 def test_simulated_counts_follow_their_pmf(family):
-    zero = 0.3 if family not in FAMILIES[:2] else 0.0
+    zero = 0.3 * has_zeros(family)
     drawn = Counts(family, np.full(20_000, 2.0), 1.5, zero).sample(np.random.default_rng(0))
     pmf = np.exp(Counts(family, 2.0, 1.5, zero).log_pmf(np.arange(200)))
     assert pmf.sum() == pytest.approx(1)
     expected = len(drawn) * np.r_[pmf[:7], pmf[7:].sum()]
-    assert stats.chisquare(np.bincount(drawn.clip(max=7)), expected).pvalue > 1e-3
+    found = np.bincount(drawn.clip(max=7))
+    assert stats.chisquare(found[expected > 0], expected[expected > 0]).pvalue > 1e-3
 
 
 def test_tied_ranks_are_uniform_and_narrow_draws_are_not():

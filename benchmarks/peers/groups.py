@@ -1,4 +1,4 @@
-"""Poisson regressions with normal random intercepts, in PyMC and sampled by nutpie."""
+"""Count regressions with normal group effects, in PyMC and sampled by nutpie."""
 
 import numpy as np
 import nutpie
@@ -13,22 +13,41 @@ from benchmarks.problems import Grouped
 
 
 def compiled(problem: Grouped, *, centred: bool, family: str = "poisson"):
-    """Normal(0, 2.5) coefficients, half-normal(1) SDs and a half-normal(5) theta."""
-    design = problem.table[problem.columns].to_numpy(float)
+    """Normal(0, 2.5) coefficients, half-normal(1) SDs, LKJ(2) and a half-normal(5) theta."""
+    table = problem.table
     with pm.Model() as model:
-        predictor = pt.dot(design, pm.Normal("mean", 0, 2.5, shape=design.shape[1]))
-        sds = pm.HalfNormal("sd", 1, shape=len(problem.groups))
+        predictor = _linear("mean", table[problem.columns])
+        sds = pm.HalfNormal("sd", 1, shape=len(problem.groups) + bool(problem.slope))
         for i, name in enumerate(problem.groups):
-            codes, levels = pd.factorize(problem.table[name])
-            effects = pm.Normal(name, 0, sds[i] if centred else 1, shape=len(levels))
-            predictor += (effects if centred else effects * sds[i])[codes]
-        counts = problem.table["y"].to_numpy()
+            codes, levels = pd.factorize(table[name])
+            effects = _effects(name, 0, sds[i], len(levels), centred)
+            predictor += effects[codes]
+        if problem.slope:
+            correlation = pm.Deterministic("cor", 2 * pm.Beta("share", 2, 2, shape=1) - 1)[0]
+            given = correlation * sds[1] / sds[0] * effects
+            left = sds[1] * pt.sqrt(1 - correlation**2)
+            slopes = _effects("slopes", given, left, len(levels), centred)
+            predictor += slopes[codes] * table[problem.slope].to_numpy()
+        counts, mean = table["y"].to_numpy(), pt.exp(predictor)
         if family == "poisson":
-            pm.Poisson("counts", pt.exp(predictor), observed=counts)
-        else:
+            pm.Poisson("counts", mean, observed=counts)
+        elif problem.zeros:
+            psi = pm.math.sigmoid(-_linear("zeros", table[list(problem.zeros)]))
             theta = pm.HalfNormal("theta", 5)
-            pm.NegativeBinomial("counts", mu=pt.exp(predictor), alpha=theta, observed=counts)
+            pm.ZeroInflatedNegativeBinomial("counts", psi, mu=mean, alpha=theta, observed=counts)
+        else:
+            pm.NegativeBinomial("counts", mu=mean, alpha=pm.HalfNormal("theta", 5), observed=counts)
     return nutpie.compile_pymc_model(model)
+
+
+def _linear(name: str, design: pd.DataFrame):
+    return pt.dot(design.to_numpy(float), pm.Normal(name, 0, 2.5, shape=design.shape[1]))
+
+
+def _effects(name: str, mean, sd, count: int, centred: bool):
+    if centred:
+        return pm.Normal(name, mean, sd, shape=count)
+    return mean + sd * pm.Normal(name, 0, 1, shape=count)
 
 
 def sample(model, draws: int, **options) -> Sample:
@@ -37,7 +56,7 @@ def sample(model, draws: int, **options) -> Sample:
         seconds, trace = timed(
             lambda: nutpie.sample(model, draws=draws // CORES, progress_bar=False, **options)
         )
-    names = [name for name in ("mean", "theta", "sd") if name in trace.posterior]
+    names = [name for name in ("mean", "zeros", "theta", "sd", "cor") if name in trace.posterior]
     return Sample(seconds, np.dstack([trace.posterior[name] for name in names]))
 
 

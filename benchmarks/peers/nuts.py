@@ -17,7 +17,7 @@ PILOT_ROWS = 1000
 
 def compiled(problem: Regression):
     options = {"priors": problem.priors, "family": problem.family, "offset": problem.offset}
-    return compile_model(problem.design, problem.counts, **options)
+    return compile_model(problem.design, problem.counts, zeros_design=problem.design, **options)
 
 
 def run_nutpie(model, draws: int, metric: str, warmup: int) -> tuple[Sample, int]:
@@ -29,7 +29,8 @@ def run_nutpie(model, draws: int, metric: str, warmup: int) -> tuple[Sample, int
                 model, draws=-(-draws // CORES), tune=warmup, adaptation=metric, **options
             )
         )
-    parts = [trace.posterior[name] for name in ("mean", "theta") if name in trace.posterior]
+    names = ("mean", "zeros", "theta")
+    parts = [trace.posterior[name] for name in names if name in trace.posterior]
     gradients = trace.sample_stats["n_steps"].sum() + trace.warmup_sample_stats["n_steps"].sum()
     return Sample(seconds, np.dstack(parts)), int(gradients)
 

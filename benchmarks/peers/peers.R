@@ -19,6 +19,22 @@ metropolis <- function(design, counts, precision, draws, cores) {
   list(seconds = run$seconds, draws = unlist(run$value))
 }
 
+# The faster of one thread and all of them.
+random_slopes <- function(y, x, unit, cores) {
+  rows <- data.frame(y, x, unit = factor(unit))
+  fit <- function(rows, threads) {
+    control <- glmmTMB::glmmTMBControl(parallel = threads)
+    timed(function() glmmTMB::glmmTMB(y ~ x + (x | unit), rows, poisson, control = control))
+  }
+  fit(head(rows, 2000), 1)
+  runs <- lapply(unique(c(1, cores)), function(threads) fit(rows, threads))
+  list(
+    seconds = min(sapply(runs, `[[`, "seconds")),
+    log_likelihood = logLik(runs[[1]]$value),
+    sd = sqrt(diag(vcov(runs[[1]]$value)$cond))
+  )
+}
+
 # The likelihood matrix, mixsqp, and the posterior means.
 fit_mixture <- function(counts, exposure, ratio, tol.svd) {
   smallest <- 0.05 * min(pmax(counts, 1) / exposure)

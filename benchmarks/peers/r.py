@@ -1,4 +1,4 @@
-"""MCMCpack and mixsqp. R times itself, so its start and the exchange of files are left out."""
+"""MCMCpack, mixsqp and glmmTMB. R times itself, so its start and the exchange of files are left out."""
 
 import json
 import os
@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.measure import Sample, require
 from benchmarks.peers import CORES
-from benchmarks.problems import Regression
+from benchmarks.problems import Grouped, Regression
 
 
 def _call(function: str, arrays: dict[str, np.ndarray], *, forks: bool, **options) -> dict:
@@ -36,6 +36,13 @@ def mcmcpack(problem: Regression, draws: int) -> dict[str, Sample]:
     found = _call("metropolis", arrays, forks=True, draws=draws)
     chains = found["draws"].reshape(CORES, len(precision), -1).transpose(0, 2, 1)
     return {"MCMCpack": Sample(found["seconds"].item(), chains)}
+
+
+def glmmtmb(problem: Grouped) -> dict:
+    """`seconds`, `log_likelihood` and `sd` of a Poisson regression on one column, with slopes."""
+    names = {"y": "y", "x": problem.slope, "unit": problem.groups[0]}
+    arrays = {key: problem.table[name].to_numpy() for key, name in names.items()}
+    return _call("random_slopes", arrays, forks=True)
 
 
 def mixsqp(counts: np.ndarray, exposure: np.ndarray, ratio: float, repeats: int = 1) -> dict:

@@ -2,62 +2,94 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from dataclasses import dataclass
+from typing import Protocol
 
 # Most fits end before this many seconds, and show nothing.
 _DELAY = 2.0
+# Seconds between two drawings, since a notebook limits its rate of messages.
+_PAUSE = 0.2
 
 
+class _Display(Protocol):
+    def draw(self, stage: str, done: float, total: float | None) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class _Terminal:
+    def __init__(self) -> None:
+        from rich import console, progress
+
+        self.bar = progress.Progress(
+            progress.TextColumn("{task.description}"),
+            progress.BarColumn(),
+            progress.TimeElapsedColumn(),
+            console=console.Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+        )
+        self.bar.add_task("")
+        self.bar.start()
+
+    def draw(self, stage: str, done: float, total: float | None) -> None:
+        (task,) = self.bar.tasks
+        task.total = total  # `update` would take None for "unchanged"
+        self.bar.update(task.id, description=stage, completed=done)
+
+    def close(self) -> None:
+        self.bar.stop()
+
+
+class _Notebook:
+    """Plain HTML, since Rich would need ipywidgets here."""
+
+    def __init__(self) -> None:
+        from IPython.display import display
+
+        self.output = display({"text/plain": ""}, raw=True, display_id=True)
+
+    def draw(self, stage: str, done: float, total: float | None) -> None:
+        extent = "" if total is None else f' value="{done}" max="{total}"'
+        page = f"{stage} <progress{extent}></progress>"
+        self.output.update({"text/html": page, "text/plain": stage}, raw=True)
+
+    def close(self) -> None:
+        self.output.update({"text/plain": ""}, raw=True)
+
+
+@dataclass
 class _Bar:
-    def __init__(self, delay: float) -> None:
-        self.due = time.monotonic() + delay
-        self.display: Any = None
+    open_display: Callable[[], _Display]
+    due: float
+    display: _Display | None = None
 
     def update(self, stage: str, done: float, total: float | None) -> None:
-        if self.display is None and time.monotonic() >= self.due:
-            self.display = _started()
-        if self.display is not None:
-            (task,) = self.display.tasks
-            task.total = total  # `update` would take None for "unchanged"
-            self.display.update(task.id, description=stage, completed=done)
+        if (now := time.monotonic()) >= self.due:
+            self.due = now + _PAUSE
+            self.display = self.display or self.open_display()
+            self.display.draw(stage, done, total)
 
 
 _current: ContextVar[_Bar | None] = ContextVar("progress", default=None)
 
 
-def _started() -> Any:
-    from rich import console, progress
-
-    columns = progress.TextColumn("{task.description}"), progress.BarColumn()
-    display = progress.Progress(
-        *columns,
-        progress.TimeElapsedColumn(),
-        console=console.Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-    )
-    display.add_task("")
-    display.start()
-    return display
-
-
-def _is_watched() -> bool:
-    if sys.stderr is not None and sys.stderr.isatty():
-        return True
-    # In a notebook Rich draws with ipywidgets, and only warns without it.
-    return "ipykernel" in sys.modules
+def _watcher() -> Callable[[], _Display] | None:
+    if type(sys.stderr).__module__.startswith("ipykernel"):
+        return _Notebook
+    return _Terminal if sys.stderr is not None and sys.stderr.isatty() else None
 
 
 @contextmanager
 def shown(stage: str, delay: float | None = None) -> Iterator[None]:
     """Within this, `report` draws a bar once `delay` seconds have passed, if anyone is watching."""
-    if _current.get() is not None or not _is_watched():
+    if _current.get() is not None or (watcher := _watcher()) is None:
         yield
         return
-    bar = _Bar(_DELAY if delay is None else delay)
+    bar = _Bar(watcher, time.monotonic() + (_DELAY if delay is None else delay))
     token = _current.set(bar)
     try:
         report(stage)
@@ -65,7 +97,7 @@ def shown(stage: str, delay: float | None = None) -> Iterator[None]:
     finally:
         _current.reset(token)
         if bar.display is not None:
-            bar.display.stop()
+            bar.display.close()
 
 
 def report(stage: str, done: float = 0, total: float | None = None) -> None:

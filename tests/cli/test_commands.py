@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
+from zero_free import suited
 
 import countbayes as cb
 from countbayes.cli import app
@@ -44,10 +45,18 @@ def table(*arguments, **options):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_equals_the_library(policies, family):
-    found = table(*REGRESS, "--family", family, "--method", "laplace").set_index("parameter")
-    fit = cb.regress(FORMULA, policies, exposure="years", family=family, method="laplace")
+    rows = suited(policies, family, "claims")
+    rows.to_csv("suited.csv", index=False)
+    words = ["regress", "suited.csv", *REGRESS[2:], "--family", family, "--method", "laplace"]
+    fit = cb.regress(FORMULA, rows, exposure="years", family=family, method="laplace")
+    found = table(*words).set_index("parameter")
     pd.testing.assert_frame_equal(found, fit.summary(), check_names=False)
-    assert family in run("regress", "--help").stdout
+
+
+def test_the_help_names_every_family_or_its_parts():
+    words = run("regress", "--help").stdout
+    for family in FAMILIES.values():
+        assert getattr(family, "prefix", family.name) in words
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from zero_free import suited
 
 import countbayes as cb
 from countbayes.regression.families import FAMILIES
@@ -36,6 +37,7 @@ def both(formula, table, lazy, **options):
 def test_the_mle_of_every_family(family, rows, split):
     zeros = "~ x + C(k)" if "zeros" in FAMILIES[family].predictors else None
     options = {"family": family, "zeros": zeros, "method": "mle", "exposure": "t", "weights": "w"}
+    rows = suited(rows, family)
     fit, wanted = both(FORMULA, rows, split(rows), **options)
     close(fit.summary(robust=True), wanted.summary(robust=True))
     assert repr(fit) == repr(wanted)

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import integrate, sparse, stats
+from zero_free import suited
 
 import countbayes as cb
 from countbayes.numerics.threads import numerical
@@ -33,7 +34,9 @@ def table(rows, levels=40):
 
 
 def problem_of(family, **formulas):
-    observed = observe_table(table(400), {"mean": "y ~ x * h + g", **formulas}, None, "w")
+    observed = observe_table(
+        suited(table(400), family), {"mean": "y ~ x * h + g", **formulas}, None, "w"
+    )
     return Problem.of(observed).with_family(family)
 
 
@@ -47,6 +50,8 @@ def test_derivatives_match_finite_differences(family, formulas):
         {"theta": cb.priors.Normal(mean=1, sd=2)} if problem.layout.names[-1] == "theta" else {}
     )
     point = np.random.default_rng(0).normal(0, 0.3, len(problem.layout.names))
+    if "generalised" in family:  # below phi = 1, some of these counts could be impossible
+        point[problem.layout.predictors["dispersion"].start] += 4
     steps = 1e-5 * np.eye(len(point))
     for part in (problem.likelihood, resolve(named, problem)):
         _, gradient, curvature = part.derivatives(point)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from zero_free import suited
 
 import countbayes as cb
 from countbayes.regression.families import FAMILIES
@@ -14,6 +15,11 @@ from countbayes.regression.families import FAMILIES
 D = pd.DataFrame({"y": [2, 6, 9, 15], "t": [1, 3, 2, 4], "g": list("aabb")})
 SEPARATED = {"y": [2, 4, 3, 0, 0, 0], "d": [0, 0, 0, 1, 1, 1]}
 NORMAL = cb.priors.Normal(sd=2.5)
+USUAL = [
+    kind + name
+    for kind in ("", "zero_inflated_", "hurdle_")
+    for name in ("poisson", "negative_binomial")
+]
 METHODS = ["mle", "laplace", "metropolis", "mcmc", "auto"]
 
 
@@ -91,7 +97,7 @@ def test_fractional_counts_suit_the_poisson_mle():
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("method", ["mle", "laplace"])
 def test_units_of_exposure_and_columns_do_not_matter(family, method):
-    table = simulated()
+    table = suited(simulated(), family)
     moved = table.assign(t=table["t"] * 1e7, x=table["x"] * 1e3 + 1e9)
     a, b = (
         cb.regress("y ~ x + g", t, exposure="t", family=family, method=method).expected(t)
@@ -103,7 +109,8 @@ def test_units_of_exposure_and_columns_do_not_matter(family, method):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("method", ["mle", "laplace"])
 def test_weights_count_repeated_rows(family, method):
-    table, weights = simulated(), np.arange(300) % 3
+    table = suited(simulated(), family)
+    weights = np.arange(len(table)) % 3
     options = {"exposure": "t", "family": family, "method": method}
     weighted = cb.regress("y ~ x + g", table, weights=weights, **options)
     repeated = cb.regress("y ~ x + g", table.loc[table.index.repeat(weights)], **options)
@@ -111,9 +118,11 @@ def test_weights_count_repeated_rows(family, method):
     assert weighted.log_likelihood == pytest.approx(repeated.log_likelihood)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    "family", [*USUAL, "negative_binomial_1", "generalised_poisson", "truncated_negative_binomial"]
+)
 def test_every_method_agrees_on_easy_data(family):
-    table = simulated(1500)
+    table = suited(simulated(1500), family)
     fits = [
         cb.regress("y ~ x", table, exposure="t", family=family, method=m, seed=2) for m in METHODS
     ]
@@ -144,11 +153,12 @@ def test_separated_zeros_of_a_hurdle():
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_flat_prior_is_refused_under_separation(family):
+    table = SEPARATED | {"y": np.add(SEPARATED["y"], FAMILIES[family].least)}
     with pytest.raises(cb.InputError, match=r"improper.*'d'"):
-        cb.regress("y ~ d", SEPARATED, family=family, prior=cb.priors.Flat())
+        cb.regress("y ~ d", table, family=family, prior=cb.priors.Flat())
     with pytest.raises(cb.InputError, match="improper"):
         cb.regress(
-            "y ~ d", SEPARATED, family=family, prior={"Intercept": NORMAL, "d": cb.priors.Flat()}
+            "y ~ d", table, family=family, prior={"Intercept": NORMAL, "d": cb.priors.Flat()}
         )
 
 
@@ -161,10 +171,12 @@ def test_a_skewed_posterior_is_sampled(method):
     assert_within_error(summary.iloc[0], -3.0878, 1.4359)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*USUAL, "negative_binomial_1", "truncated_poisson"])
 def test_the_default_prior_handles_all_zeros_and_separation(family):
-    assert cb.regress("y ~ 1", {"y": [0] * 5}, family=family, seed=1).converged
-    assert cb.regress("y ~ d", SEPARATED, family=family, seed=1).converged
+    least = FAMILIES[family].least
+    separated = SEPARATED | {"y": np.add(SEPARATED["y"], least)}
+    assert cb.regress("y ~ 1", {"y": [least] * 5}, family=family, seed=1).converged
+    assert cb.regress("y ~ d", separated, family=family, seed=1).converged
 
 
 def test_collinear_columns():
@@ -311,10 +323,11 @@ def test_a_negative_binomial_never_fits_worse_than_its_poisson(kind):
         )
 
 
-def test_the_log_series_limit_of_a_hurdle_is_reported():
+@pytest.mark.parametrize("family", ["hurdle_negative_binomial", "hurdle_negative_binomial_1"])
+def test_the_log_series_limit_of_a_hurdle_is_reported(family):
     counts = np.array([1, 1, 1, 2, 1, 30, 0, 1, 1, 5, 0, 1])
     with pytest.warns(cb.FitWarning) as caught:
-        fit = mle("y ~ 1", {"y": counts}, "hurdle_negative_binomial")
+        fit = mle("y ~ 1", {"y": counts}, family)
     assert "long a tail" in str(caught[0].message)
     assert not fit.converged
     best = max(

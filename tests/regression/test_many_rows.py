@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from zero_free import suited
 
 import countbayes as cb
 from countbayes.regression.data import borrowed
@@ -99,10 +100,11 @@ def test_a_large_fit_adds_less_memory_than_its_data(monkeypatch):
     assert peak < rows.memory_usage().sum()
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [name for name in FAMILIES if "_generalised" not in name])
 def test_quadrature_predicts_what_very_many_draws_do(family, monkeypatch):
     rows = table(20_000)
     rows["y"] *= np.random.default_rng(1).random(len(rows)) > 0.3
+    rows = suited(rows, family)
     zeros = "~ x0" if "zeros" in FAMILIES[family].predictors else None
     options = {"family": family, "zeros": zeros, "method": "laplace", "draws": 200_000}
     fit = cb.regress("y ~ x0 + x1", rows, **options)

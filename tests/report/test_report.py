@@ -121,7 +121,7 @@ def test_a_saved_model_with_interactions_that_did_not_converge(claims, tmp_path)
     page = written(loaded, tmp_path)
     assert "saved without its rows" in page
     assert "A rise of 1" not in page and "read them together" in page
-    page = written(replace(fit, converged=False), tmp_path)
+    page = written(replace(fit, _estimate=replace(fit._estimate, at_mode=False)), tmp_path)
     assert page.index("The fit did not converge") < page.index("Findings")
 
 

@@ -12,6 +12,8 @@ from countbayes.predictive.components import Components
 
 # Up to this count a tail is a plain sum. Beyond, so many terms are summed and the rest integrated.
 _SMALL_COUNT, _TERMS = 32, 16
+# The pmf bends too sharply at the lowest counts to be integrated, so these are summed as well.
+_LOWEST = 6
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(32)
 # Below this, an upper tail is not taken as 1 less the lower.
 _TINY_TAIL = 1e-6
@@ -65,11 +67,12 @@ class ByPmf(Components, ABC):
         slope = terms[-2] - terms[-3]
         total = sum(terms[:-2]) + slope / 24 - (terms[-1] - terms[-4] - 3 * slope) * 17 / 5760
         start = first + sides * (_TERMS - 0.5)
-        span = np.log(np.maximum(self.far_count(start, sides), 0.5) / start) / 2
+        span = np.log(np.maximum(self.far_count(start, sides), _LOWEST - 0.5) / start) / 2
         for node, weight in zip(_NODES, _WEIGHTS, strict=True):
             counts = start * np.exp(span * (node + 1))
             total += np.nan_to_num(weight * sides * span * counts * np.exp(self.log_base(counts)))
-        return np.asarray((total + (sides < 0) * np.exp(self.base_zero())).clip(0, 1))
+        lowest = sum(np.exp(self.log_base(float(count))) for count in range(_LOWEST))
+        return np.asarray((total + (sides < 0) * lowest).clip(0, 1))
 
 
 def sample_log_concave(counts: ByPmf, rng: np.random.Generator) -> Array:

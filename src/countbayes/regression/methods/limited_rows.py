@@ -12,6 +12,8 @@ from countbayes.regression.model.problem import Problem
 
 # A doubly exponential link overflows long before its predictor is large.
 _FARTHEST = 1000
+# A predictor has run off at the first size, or at the second if Newton's step still moves it.
+_FAR, _FAR_AND_MOVING, _STILL = 25, 10, 0.02
 
 
 @dataclass(frozen=True)
@@ -78,23 +80,31 @@ class LimitedRows:
         reduced, rows = replace(self.pinned(), designs=designs), ~self._settled()
         return reduced if rows.all() else reduced.take(rows)
 
-    def _running(self, point: Array, step: Array) -> list[tuple[Array, Array]]:
+    def _far(self, point: Array, step: Array) -> list[tuple[Array, Array]]:
         """For each predictor, its values and the rows that are far out and still moving."""
         whole, found = self.problem.likelihood, []
         family, predictors = whole.family, whole.predictors(point)
         for i, active in enumerate(self._active()):
-            design, part = whole.designs[i], whole.parts[i]
             values = family.logit(family.predictors[i], predictors[i]).clip(-_FARTHEST, _FARTHEST)
-            moving = np.abs(design.times(step[part])) > 0.02
-            # The mean's own separation is settled already.
-            far = active & (np.abs(values) > 10) & (part.start > 0)
-            found.append((values, far & (moving | (np.abs(values) > 25))))
+            is_moving = np.abs(whole.designs[i].times(step[whole.parts[i]])) > _STILL
+            is_far = np.abs(values) > np.where(is_moving, _FAR_AND_MOVING, _FAR)
+            found.append((values, active & is_far))
         return found
 
+    def _running(self, point: Array, step: Array) -> list[tuple[Array, Array]]:
+        """The same, but for the mean, whose own separation is settled already."""
+        (means, rows), *others = self._far(point, step)
+        return [(means, np.zeros_like(rows)), *others]
+
     def count_running(self, point: Array, step: Array) -> list[Any]:
-        """For each predictor, the rows that run down and those that run at all."""
-        pairs = self._running(point, step)
-        return [np.array([(rows & (values < 0)).sum(), rows.sum()]) for values, rows in pairs]
+        """For each predictor, the rows that run down and those that run at all.
+
+        For the mean, the rows that run down although their count is above the family's floor.
+        """
+        (means, rows), *others = self._far(point, step)
+        is_above = self.problem.observed.counts > self.problem.family.floor
+        counts = [np.array([(rows & (means < 0) & is_above).sum(), 0])]
+        return counts + [np.array([(far & (at < 0)).sum(), far.sum()]) for at, far in others]
 
     def runaway_sums(self, index: int, point: Array, step: Array) -> list[Array]:
         """X' X of one predictor's still rows and of its running ones, and X' values of those."""

@@ -171,8 +171,8 @@ def _ascend(
             break  # only theta and the zeros can run off
         point, step = _embedded(np.column_stack([found.point, found.step]), kept).T
         falling, running = np.transpose(rows.sum(LimitedRows.count_running, point, step))
-        # A truncated count can take its mean and theta to 0 together, which has no such limit.
-        if problem.family.floor and "dispersion" in layout.predictors and falling[1]:
+        # A truncated count can take its mean to 0, with theta or alone, which has no such limit.
+        if problem.family.floor and "dispersion" in layout.predictors and falling[:2].any():
             return summit._replace(log_series=True)
         direction = np.zeros(len(start))
         for i, part in enumerate(layout.predictors.values()):

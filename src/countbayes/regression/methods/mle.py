@@ -117,8 +117,8 @@ def _notes(problem: Problem, found: Supremum, extremes: dict[int, float]) -> lis
         notes.append(f"Dropped as collinear with earlier columns{where}: {shown}.")
     if found.log_series:
         notes.append(
-            f"The positive counts have so long a tail that {problem.family.dispersion.name!r} and "
-            f"the intercept fall without end. {_CURE}"
+            "The positive counts have so long a tail that their mean before truncation falls "
+            f"without end. {_CURE}"
         )
     bounded = np.flatnonzero(found.is_on_boundary & layout.is_correlation).tolist()
     if singular := [names[j] for j in bounded if not np.isnan(extremes.get(j, 0))]:
