@@ -15,22 +15,31 @@ from countbayes.regression.families import FAMILIES
 GUIDE = Path(__file__).resolve().parents[1] / "CONTRIBUTING.md"
 FITS = """
 import numpy as np
+from scipy import optimize, stats
 import countbayes as cb
 
 rng = np.random.default_rng(0)
-data = {"y": rng.geometric(0.25, 600) - 1, "g": np.arange(600) % 20}
+data = {"y": rng.negative_binomial(2, 0.4, 600), "g": np.arange(600) % 20}
 mean = data["y"].mean()
-for method in ("mle", "mcmc"):
-    fit = cb.regress("y ~ 1", data, family="geometric", method=method, seed=0)
-    estimate, sd = fit.summary().iloc[0, :2]
-    assert abs(estimate - np.log(mean)) < 0.2 * sd
-    assert np.isclose(sd, np.sqrt((1 + mean) / mean / 600), rtol=0.1)
+size = optimize.minimize_scalar(
+    lambda size: -stats.nbinom.logpmf(data["y"], size, size / (size + mean)).sum(), bounds=(1, 3)
+)
+best = cb.regress("y ~ 1", data, family="polya", method="mle")
+assert np.isclose(best.log_likelihood, -size.fun)
+assert np.allclose(best.summary()["estimate"], [np.log(mean), 1 / size.x], rtol=1e-4)
+assert np.isclose(best.summary()["sd"].iloc[0], np.sqrt((1 / mean + 1 / size.x) / 600))
+fit = cb.regress("y ~ 1", data, family="polya", method="mcmc", seed=0)
+assert fit.names == ["Intercept", "alpha"]
+assert np.allclose(fit.summary()[["estimate", "sd"]], best.summary()[["estimate", "sd"]], rtol=0.1)
 cb.save(fit, "fit.cb")
-assert np.allclose(cb.load("fit.cb").predict({"g": [0]}).pmf(0), 1 / (1 + mean), rtol=0.01)
-hurdle = cb.regress("y ~ 1", data, family="hurdle_geometric", method="mle")
-assert np.allclose(hurdle.predict(plug_in=True).pmf(0), np.mean(data["y"] == 0))
-grouped = cb.regress("y ~ (1 | g)", data, family="geometric", method="laplace")
-assert abs(grouped.summary().iloc[0, 0] - np.log(mean)) < 0.05
+zero = (1 + mean / size.x) ** -size.x
+assert np.allclose(cb.load("fit.cb").predict({"g": [0]}).pmf(0), zero, rtol=0.03)
+for form, formula in (("hurdle_", "y ~ 1"), ("zero_inflated_", "y ~ 1"), ("", "y ~ (1 | g)")):
+    new, known = (
+        cb.regress(formula, data, family=form + name, method="mle").log_likelihood
+        for name in ("polya", "negative_binomial")
+    )
+    assert abs(new - known) < 1e-4
 
 rates = cb.shrink(data["y"], prior="smooth")
 assert rates.converged and np.isclose(rates.prior.mean(), mean, rtol=0.02)

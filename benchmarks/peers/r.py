@@ -1,4 +1,4 @@
-"""MCMCpack, mixsqp and glmmTMB. R times itself, so its start and the exchange of files are left out."""
+"""The peers in R. It times itself, so its start and the exchange of files are left out."""
 
 import json
 import os

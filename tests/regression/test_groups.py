@@ -138,16 +138,28 @@ def test_refusals(formula, options, message):
         cb.regress(formula, grouped(), **options)
 
 
-@pytest.mark.parametrize("family", ["poisson", "negative_binomial"])
+@pytest.mark.parametrize(
+    ("name", "family"),
+    [
+        ("grouseticks", "poisson"),
+        ("salamanders", "negative_binomial"),
+        ("inflated_salamanders", "zero_inflated_negative_binomial"),
+        ("epil", "poisson"),
+    ],
+)
 @pytest.mark.usefixtures("data")
-def test_posterior_matches_a_long_pymc_run(family):
+def test_posterior_matches_a_long_pymc_run(name, family):
     """The values come from `python -m benchmarks.group_agreement`."""
-    name = "grouseticks" if family == "poisson" else "salamanders"
     pymc = json.loads(Path(__file__).with_name("pymc_groups.json").read_text())[name]
     problem = getattr(problems, name)()
     prior = dict.fromkeys(problem.columns, cb.priors.Normal(sd=2.5))
     prior |= {} if family == "poisson" else {"theta": cb.priors.Normal(sd=5)}
-    ours = cb.regress(problem.formula, problem.table, family=family, prior=prior, seed=1).summary()
+    prior |= {f"zeros:{column}": cb.priors.Normal(sd=2.5) for column in problem.zeros}
+    zeros = " + ".join(["~ 0", *problem.zeros]) if problem.zeros else None
+    fit = cb.regress(
+        problem.formula, problem.table, family=family, zeros=zeros, prior=prior, seed=1
+    )
+    ours = fit.summary()
     for column, key in (("estimate", "mean"), ("sd", "sd")):
         error = np.hypot(ours["sd"] / np.sqrt(ours["ess"]), pymc[f"{key}_error"])
         assert np.all(abs(ours[column] - pymc[key]) < 5 * error)
