@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+import countbayes as cb
+
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT.parent / "shared" / "data"
 NORMAL_PRIORS = {"mean": (0.0, 2.5), "theta": (0.0, 5.0)}
@@ -26,8 +28,12 @@ class Regression:
         return [name for name in self.table.columns[1:] if name != self.exposure]
 
     @property
+    def predictors(self) -> str:
+        return f"~ 0 + {' + '.join(self.columns)}"
+
+    @property
     def formula(self) -> str:
-        return f"{self.table.columns[0]} ~ 0 + {' + '.join(self.columns)}"
+        return f"{self.table.columns[0]} {self.predictors}"
 
     @property
     def design(self) -> np.ndarray:
@@ -186,7 +192,17 @@ def epil() -> Grouped:
 
 
 def articles() -> Regression:
-    """Every covariate predicts both the mean and the inflated zeros."""
+    """Every covariate predicts both the mean and the inflated zeros, under the default prior.
+
+    Independent normal(0, 2.5) priors on these raw columns give modes that neither side can join.
+    """
     table = pd.get_dummies(pd.read_csv(DATA / "bioChemists.csv"), drop_first=True, dtype=float)
-    priors = NORMAL_PRIORS | {"zeros": NORMAL_PRIORS["mean"]}
-    return Regression(table.assign(one=1.0), priors, "zero_inflated_negative_binomial")
+    problem = Regression(table.assign(one=1.0), {}, "zero_inflated_negative_binomial")
+    options = {"family": problem.family, "zeros": problem.predictors, "method": "laplace"}
+    prior = cb.regress(problem.formula, problem.table, **options)._model.prior
+    root, width = np.linalg.inv(prior.matrix), len(problem.columns)
+    priors = {
+        part: (root[at] @ prior.centre, root[at] @ root[at].T)
+        for part, at in (("mean", slice(width)), ("zeros", slice(-width, None)))
+    }
+    return replace(problem, priors=priors | {"theta": NORMAL_PRIORS["theta"]})

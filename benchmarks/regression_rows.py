@@ -28,11 +28,11 @@ def _numpyro(problem: Regression, draws: int) -> dict[str, Sample]:
 
 
 def _prior(problem: Regression):
+    if "zeros" in problem.priors:  # the others are the default
+        return {"theta": cb.priors.Normal(sd=problem.priors["theta"][1])}
     if np.ndim(problem.priors["mean"][1]):
         return cb.priors.Zellner(g=100)
     parts = dict.fromkeys(problem.columns, "mean")
-    if "zeros" in problem.priors:
-        parts |= {f"zeros:{name}": "zeros" for name in problem.columns}
     parts |= {} if problem.family == "poisson" else {"theta": "theta"}
     priors = {part: cb.priors.Normal(mean=m, sd=sd) for part, (m, sd) in problem.priors.items()}
     return {name: priors[part] for name, part in parts.items()}
@@ -44,7 +44,7 @@ def _posterior(
     options = {"exposure": problem.exposure, "family": problem.family, "prior": _prior(problem)}
     formula = problem.formula
     if "zeros" in problem.priors:
-        options["zeros"] = formula[formula.index("~") :]
+        options["zeros"] = problem.predictors
 
     def sample(seed: int) -> np.ndarray:
         fit = cb.regress(formula, problem.table, method=method, draws=draws, seed=seed, **options)

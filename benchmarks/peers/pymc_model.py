@@ -6,20 +6,22 @@ import pymc as pm
 import pytensor.tensor as pt
 
 
+def _normal(name, centre, spread, size):
+    if np.ndim(spread) == 2:
+        return pm.MvNormal(name, np.full(size, centre), cov=spread)
+    return pm.Normal(name, centre, spread, shape=size)
+
+
 def compile_model(design, counts, *, priors, family="poisson", offset=0.0, zeros_design=None):
     """`priors` gives (mean, SD) of "mean", "zeros" and "theta", the last truncated at zero.
 
-    The SD of "mean" may be a covariance matrix instead.
+    The SD of "mean" or "zeros" may be a covariance matrix instead.
     """
     with pm.Model() as model:
-        centre, spread = priors["mean"]
-        if np.ndim(spread) == 2:
-            beta = pm.MvNormal("mean", np.full(len(spread), centre), cov=spread)
-        else:
-            beta = pm.Normal("mean", centre, spread, shape=design.shape[1])
+        beta = _normal("mean", *priors["mean"], design.shape[1])
         mean = pt.exp(pt.dot(design, beta) + offset)
         if family.startswith(("zero_inflated", "hurdle")):
-            gamma = pm.Normal("zeros", *priors["zeros"], shape=zeros_design.shape[1])
+            gamma = _normal("zeros", *priors["zeros"], zeros_design.shape[1])
             # PyMC's psi is the probability of the count part, the complement of ours.
             psi = pm.math.sigmoid(-pt.dot(zeros_design, gamma))
         if family.endswith("negative_binomial"):

@@ -120,8 +120,9 @@ def test_the_heading_tells_of_too_little_variance_and_too_few_rows():
 
 
 @pytest.mark.filterwarnings("ignore:No finite")
-def test_a_zero_inflated_mle_looks_on_the_boundary():
-    rng = np.random.default_rng(3)
+@pytest.mark.parametrize("seed", [3, 5, 6])
+def test_a_zero_inflated_mle_looks_on_the_boundary(seed):
+    rng = np.random.default_rng(seed)
     rows = pd.DataFrame(rng.normal(size=(200, 4))).add_prefix("z")
     corner = rows.sum(axis=1) > 3.5
     rows["y"] = rng.poisson(rng.gamma(2, 1, 200)) * ~corner

@@ -36,6 +36,10 @@ class Gaussian:
     def colour(self, white: Array) -> Array:
         return np.asarray(self.mean + white @ self.root.T)
 
+    def after(self, inner: "Gaussian") -> "Gaussian":
+        """The Gaussian that colours by `inner` first, and then by this one."""
+        return Gaussian(self.colour(inner.mean), self.root @ inner.root)
+
     def log_density(self, white: Array) -> Array:
         """At the points that `colour` makes from `white`."""
         scale = np.linalg.slogdet(self.root)[1] + len(self.mean) * LOG_TWO_PI / 2

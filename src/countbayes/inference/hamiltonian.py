@@ -124,6 +124,22 @@ class SplitHamiltonian(ABC):
         """Iterations that judge a step size; a stiff target needs more to show its divergences."""
         return max(3, min(10 * self.steps, 120 * self.steps // len(self.white)))
 
+    def _reshape(self, white: Array, kicks: Array) -> Gaussian:
+        """Move the chains to coordinates that whiten these draws of their first ones.
+
+        Returns the way back to the earlier coordinates, which the caller must take into `evaluate`.
+        """
+        width = white.shape[1]
+        centre, root = kicks.mean(0), np.eye(width)  # E z = E ∇r, with less noise
+        if width <= _MAX_METRIC_DIMENSION:
+            centre = white.mean(0)
+            root, reach = _matched_root(white - centre, kicks - white)
+            self.angle = np.pi / 2 * reach
+            self.steps = max(self.steps, int(4 * reach))
+        moved = np.linalg.solve(root, (self.white[:, :width] - centre).T).T
+        self.white = np.hstack([moved, self.white[:, width:]])
+        return Gaussian(centre, root)
+
     def tune_steps(self) -> None:
         while True:
             errors = [self.transition() for _ in self._warming(self._window())]
@@ -181,23 +197,18 @@ class Hamiltonian(SplitHamiltonian):
             self.transition()
             visited.append((self.white, self.kicks))
         white, kicks = (np.concatenate(part) for part in zip(*visited, strict=True))
-        # Effective draws a draw, from the lag-one correlation of the distance from the centre.
-        spread = np.abs(white - white.mean(0))
-        spread -= spread.mean(0)
-        chains = len(self.white)
-        memory = np.nan_to_num(
-            (spread[chains:] * spread[:-chains]).mean(0) / spread.var(0), nan=1
-        ).max()
-        self.efficiency = float(np.clip(0.7 * (1 - memory) / (1 + memory), 0.05, 1))
-        centre, root = kicks.mean(0), np.eye(white.shape[1])  # E z = E ∇r, with less noise
-        if len(centre) <= _MAX_METRIC_DIMENSION:
-            centre = white.mean(0)
-            root, reach = _matched_root(white - centre, kicks - white)
-            self.angle = np.pi / 2 * reach
-            self.steps = max(self.steps, int(4 * reach))
-        self.gaussian = Gaussian(self.gaussian.colour(centre), self.gaussian.root @ root)
-        self.white = np.linalg.solve(root, (self.white - centre).T).T
+        self.efficiency = _efficiency(white, len(self.white))
+        found = self._reshape(white, kicks)
+        self.gaussian = self.gaussian.after(found)
         self.values, self.kicks = self.evaluate(self.white)
+
+
+def _efficiency(white: Array, chains: int) -> float:
+    """Effective draws a draw, from the lag-one correlation of the distance from the centre."""
+    spread = np.abs(white - white.mean(0))
+    spread -= spread.mean(0)
+    memory = np.nan_to_num((spread[chains:] * spread[:-chains]).mean(0) / spread.var(0), nan=1)
+    return float(np.clip(0.7 * (1 - memory.max()) / (1 + memory.max()), 0.05, 1))
 
 
 def _judge(errors: Array) -> tuple[Array, int]:

@@ -1,5 +1,6 @@
 """Row log-likelihoods with their derivatives, shared by regression and shrinkage."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,21 @@ class Jet(NamedTuple):
     value: Array
     first: list[Array]
     second: list[list[Array]]
+
+    def entries(self) -> list[Array]:
+        """The value and every derivative."""
+        return [self.value, *self.first, *(entry for row in self.second for entry in row)]
+
+    def map(self, function: Callable[[Array], Array]) -> "Jet":
+        """With `function` applied to each of its entries."""
+        first = [function(entry) for entry in self.first]
+        return Jet(function(self.value), first, [[*map(function, row)] for row in self.second])
+
+    def with_predictor(self) -> "Jet":
+        """As a function of one more predictor, on which it does not depend."""
+        zero = np.zeros((), self.value.dtype)
+        first = [*self.first, zero] if self.first else []
+        return Jet(self.value, first, [*self.second, [zero] * len(first)] if self.second else [])
 
 
 def negative_binomial_kernel(counts: Array, log_mean: Array, log_theta: Array, order: int) -> Jet:

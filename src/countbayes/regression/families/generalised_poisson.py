@@ -36,7 +36,7 @@ class GeneralisedPoisson(Family):
         log_mean, log_phi, _ = np.broadcast_arrays(*predictors, jet.value)
         if (is_short := _is_short(np.exp(log_mean), np.exp(log_phi))).any():
             total = _log_sum(log_mean[is_short], log_phi[is_short], order)
-            for entry, part in zip(_entries(jet), _entries(total), strict=True):
+            for entry, part in zip(jet.entries(), total.entries(), strict=True):
                 entry[is_short] -= part
         return jet
 
@@ -158,7 +158,3 @@ def _log_sum(log_mean: Array, log_phi: Array, order: int) -> Jet:
         for i, row in enumerate(second)
     ]
     return Jet(total, slopes, bends)
-
-
-def _entries(jet: Jet) -> list[Array]:
-    return [jet.value, *jet.first, *(entry for row in jet.second for entry in row)]

@@ -30,20 +30,55 @@ class ZeroInflated(_TwoPart):
     prefix = "zero_inflated"
 
     def kernel(self, counts: Array, predictors: list[Array], order: int) -> Jet:
-        logit = predictors[-1]
         base = self.base.kernel(counts, predictors[:-1], order)
-        log_odds = np.where(counts == 0, logit - base.value, -np.inf)
-        value = np.where(counts == 0, logit + _softplus(-log_odds), base.value) - _softplus(logit)
-        if order == 0:
-            return Jet(value, [], [])
-        structural, share = 1 / (1 + np.exp(-log_odds)), expit(logit)
-        sampled = 1 / (1 + np.exp(log_odds))
-        bend = structural * sampled
-        jet = chain_rule(base, value, sampled, bend)
-        jet.first.append(structural - share)
-        if order > 1:
-            jet.second.append([*(-bend * g for g in base.first), bend - share * expit(-logit)])
-        return jet
+        logit = predictors[-1]
+        chance = _not_zero(logit, order)
+        shape, rows = (
+            np.broadcast_shapes(base.value.shape, logit.shape),
+            np.flatnonzero(counts == 0),
+        )
+
+        def at_zeros(entry: Array) -> Array:
+            return np.broadcast_to(entry, shape).take(rows, axis=0)
+
+        # A positive count is the base's own. Only the zeros, often few, need the dear mixture.
+        whole = base.with_predictor().map(lambda entry: np.broadcast_to(entry, shape).copy())
+        zeros = _mixture(base.map(at_zeros), at_zeros(logit))
+        for entry, part in zip(whole.entries(), zeros.entries(), strict=True):
+            entry[rows] = part
+        return _plus_last(whole, chance)
+
+
+def _mixture(base: Jet, logit: Array) -> Jet:
+    """log(exp(logit) + P(0)), from the jet of log P(0)."""
+    log_odds = base.value - logit
+    lift = _softplus(log_odds)
+    if not base.first:
+        return Jet(logit + lift, [], [])
+    structural, sampled = np.exp(-lift), np.exp(log_odds - lift)
+    bend = structural * sampled
+    jet = chain_rule(base, logit + lift, sampled, bend)
+    jet.first.append(structural)
+    if base.second:
+        jet.second.append([*(-bend * slope for slope in base.first), bend])
+    return jet
+
+
+def _not_zero(logit: Array, order: int) -> Jet:
+    """log(1 − π)."""
+    value = -_softplus(logit)
+    first = [-np.exp(logit + value)] if order > 0 else []
+    return Jet(value, first, [[first[0] * np.exp(value)]] if order > 1 else [])
+
+
+def _plus_last(jet: Jet, last: Jet) -> Jet:
+    """Adds, in place, a function of the last predictor alone."""
+    jet.value[...] += last.value
+    if last.first:
+        jet.first[-1] += last.first[0]
+    if last.second:
+        jet.second[-1][-1] += last.second[0][0]
+    return jet
 
 
 class Hurdle(_TwoPart):
@@ -53,19 +88,17 @@ class Hurdle(_TwoPart):
     def kernel(self, counts: Array, predictors: list[Array], order: int) -> Jet:
         is_zero = counts == 0
         hurdle = self._hurdle(is_zero, predictors[-1], order)
-        value, first, second = Truncated(self.base).kernel(counts, predictors[:-1], order)
-        value = np.where(is_zero, 0, value) + hurdle.value
-        first = [np.where(is_zero, 0, entry) for entry in first]
-        second = [[np.where(is_zero, 0, entry) for entry in row] for row in second]
+        positive = Truncated(self.base).kernel(counts, predictors[:-1], order)
+        value, first, second = positive.map(lambda entry: np.where(is_zero, 0, entry))
         if order > 1:
             second.append([*(np.zeros(1) for _ in second), hurdle.second[0][0]])
-        return Jet(value, first + hurdle.first, second)
+        return Jet(value + hurdle.value, first + hurdle.first, second)
 
     def _hurdle(self, is_zero: Array, predictor: Array, order: int) -> Jet:
         """The log probability of being zero or not."""
-        first = [is_zero - expit(predictor)] if order > 0 else []
-        second = [[-expit(predictor) * expit(-predictor)]] if order > 1 else []
-        return Jet(np.where(is_zero, predictor, 0) - _softplus(predictor), first, second)
+        value, first, second = _not_zero(predictor, order)
+        first = [is_zero + slope for slope in first]
+        return Jet(np.where(is_zero, predictor, 0) + value, first, second)
 
 
 class ExposedHurdle(Hurdle):

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtrc
 
 from countbayes.inference.newton import Maximum
 from countbayes.numerics import Array
@@ -18,6 +19,7 @@ from countbayes.regression.model.problem import Problem
 _CLEAR_GAIN = 5.0
 # With more rows than this, the score tests are enough to rule the linear variance out.
 _MANY_ROWS = 2_000
+_BIAS_LEVEL = 0.05
 
 
 class Choice(NamedTuple):
@@ -55,10 +57,27 @@ def choose_family(poisson: Problem, family: str, *, has_own_theta: bool = False)
     linear = _at_mode(linear)
     assert linear.mode is not None and quadratic.mode is not None
     gain = float(linear.mode.value - quadratic.mode.value)
-    if not (linear.mode.converged and gain > _CLEAR_GAIN):
+    if not (linear.mode.converged and gain > _CLEAR_GAIN) or _is_biased(linear, pilot):
         return quadratic
     reason = f"{test}; a variance in proportion to the mean fits better by {2 * gain:,.0f} in AIC"
     return linear._replace(reason=reason)
+
+
+def _is_biased(linear: Choice, poisson: Choice) -> bool:
+    """Whether the linear form's coefficients differ from the Poisson's by more than chance.
+
+    The Poisson's are right on average whatever the variance is, and these only if the family is.
+    With group effects neither has that promise, so the better fit stands.
+    """
+    layout = linear.problem.layout
+    if layout.terms:
+        return False
+    assert poisson.mode is not None
+    gap = linear.start[layout.predictors["mean"]] - poisson.start
+    variance_ratio = 1 + np.exp(-linear.start[layout.is_dispersion].item())
+    # If the family is right, the gap varies less than the Poisson's estimate does (Hausman 1978).
+    distance = gap @ poisson.mode.curvature @ gap / variance_ratio
+    return bool(chdtrc(len(gap), distance) < _BIAS_LEVEL)
 
 
 def _at_mode(choice: Choice) -> Choice:

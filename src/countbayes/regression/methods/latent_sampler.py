@@ -31,6 +31,8 @@ _FRESH_SHARE = 0.9
 # A proposal may take a hyperparameter this far from its mode, on its unconstrained scale.
 _FARTHEST = 16.0
 _ADAPTATIONS = 3
+# The coefficients are whitened again from the draws if one has this SD in white coordinates.
+_TOO_WIDE = 1.4
 
 
 class _Move(NamedTuple):
@@ -45,6 +47,8 @@ class LatentSampler(SplitHamiltonian):
 
     wanted_acceptance = 0.8  # the hyperparameters mix more slowly than the effects anyway
     efficiency = 0.5
+    reshaping: Gaussian | None = None
+    """From the coefficients' white coordinates to the expansion's, if the draws called for it."""
 
     def __init__(
         self,
@@ -84,11 +88,25 @@ class LatentSampler(SplitHamiltonian):
         centre = self.layout.constrained(laplace.mean)[at]
         return KernelProposal(centre[None], np.linalg.cholesky(root @ root.T))
 
+    def _expanded(self, white: Array) -> Array:
+        """In the expansion's white coordinates."""
+        if self.reshaping is None:
+            return white
+        width = self.layout.width
+        return np.hstack([self.reshaping.colour(white[:, :width]), white[:, width:]])
+
     def evaluate(self, white: Array) -> tuple[Array, Array]:
-        return self.expansion.evaluate(self.whitening, white)
+        expanded, own = self._expanded(white), np.s_[:, : self.layout.width]
+        values, kicks = self.expansion.evaluate(self.whitening, expanded)
+        if self.reshaping is not None:
+            kicks[own] = (kicks[own] - expanded[own]) @ self.reshaping.root + white[own]
+        return values, kicks
+
+    def _unknowns(self) -> Array:
+        return self.whitening.colour(self._expanded(self.white))
 
     def position(self) -> Array:
-        width, unknowns = self.layout.width, self.whitening.colour(self.white)
+        width, unknowns = self.layout.width, self._unknowns()
         return np.hstack(
             [unknowns[:, :width], self.whitening.points[:, width:], unknowns[:, width:]]
         )
@@ -124,7 +142,7 @@ class LatentSampler(SplitHamiltonian):
 
     def _excess(self) -> Array:
         """1/√theta as a column; with a dispersion formula, from its first coefficient."""
-        return np.exp(-self.whitening.colour(self.white)[:, [self.theta_column]] / 2)
+        return np.exp(-self._unknowns()[:, [self.theta_column]] / 2)
 
     def _move_theta(self, proposal: KernelProposal) -> None:
         old = self._excess()
@@ -132,9 +150,12 @@ class LatentSampler(SplitHamiltonian):
         back, forth = proposal.log_density(np.vstack([old, new])).reshape(2, -1)
         is_valid = new[:, 0] > 0
         log_ratio = np.log(np.where(is_valid, (new / old)[:, 0], 1))
-        # The dispersion is whitened on its own, so this white coordinate moves nothing else.
+        # The expansion whitens the dispersion on its own, so this coordinate moves nothing else.
+        direction = np.eye(self.layout.width)[self.theta_column] * self.expansion.dispersion_scale
+        if self.reshaping is not None:
+            direction = np.linalg.solve(self.reshaping.root, direction)
         white = self.white.copy()
-        white[:, self.theta_column] -= 2 * log_ratio * self.expansion.dispersion_scale
+        white[:, : len(direction)] -= 2 * np.outer(log_ratio, direction)
         self._try(white, np.where(is_valid, back - forth - log_ratio, -np.inf))
 
     def _try(self, white: Array, correction: Array) -> Array:
@@ -155,10 +176,12 @@ class LatentSampler(SplitHamiltonian):
 
     def _adapt(self, iterations: int) -> None:
         """Fit the proposals to the draws."""
-        points, excesses = [], []
+        points, excesses, own = [], [], np.s_[:, : self.layout.width]
         for _ in range(_ADAPTATIONS):
+            coefficients = []
             for _ in self._warming(iterations):
                 self.transition()
+                coefficients.append([self.white[own].copy(), self.kicks[own].copy()])
                 points.append(self.layout.constrained(self.whitening.points))
                 if self.theta_proposal is not None:
                     excesses.append(self._excess())
@@ -169,7 +192,15 @@ class LatentSampler(SplitHamiltonian):
                 self.theta_proposal = self.theta_proposal.refitted(
                     np.concatenate(excesses[settled])
                 )
+            self._rewhiten(*np.concatenate(coefficients, axis=1))
         if self.retunings:
             # The short steps were for reaching the tails, and cost too much to keep.
             self.steps //= 2
         self.tune_steps()
+
+    def _rewhiten(self, white: Array, kicks: Array) -> None:
+        """No expansion foresees a long tail, such as that of a rare inflated zero's logit."""
+        if white.std(0).max() > _TOO_WIDE:
+            found = self._reshape(white, kicks)
+            self.reshaping = found if self.reshaping is None else self.reshaping.after(found)
+            self.values, self.kicks = self._evaluated(self.white)

@@ -10,8 +10,6 @@ from countbayes.regression.model.identification import Separation
 from countbayes.regression.model.likelihood import Likelihood
 from countbayes.regression.model.problem import Problem
 
-# A doubly exponential link overflows long before its predictor is large.
-_FARTHEST = 1000
 # A predictor has run off at the first size, or at the second if Newton's step still moves it.
 _FAR, _FAR_AND_MOVING, _STILL = 25, 10, 0.02
 
@@ -85,10 +83,10 @@ class LimitedRows:
         whole, found = self.problem.likelihood, []
         family, predictors = whole.family, whole.predictors(point)
         for i, active in enumerate(self._active()):
-            values = family.logit(family.predictors[i], predictors[i]).clip(-_FARTHEST, _FARTHEST)
+            logits = family.logit(family.predictors[i], predictors[i])
             is_moving = np.abs(whole.designs[i].times(step[whole.parts[i]])) > _STILL
-            is_far = np.abs(values) > np.where(is_moving, _FAR_AND_MOVING, _FAR)
-            found.append((values, active & is_far))
+            is_far = np.abs(logits) > np.where(is_moving, _FAR_AND_MOVING, _FAR)
+            found.append((predictors[i], active & is_far))
         return found
 
     def _running(self, point: Array, step: Array) -> list[tuple[Array, Array]]:

@@ -6,6 +6,7 @@ Either way the runaway rows are fixed at their limit, and what remains is fitted
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -97,10 +98,7 @@ def find_supremum(problem: Problem, start: Array) -> Supremum:
     is_on_boundary[: problem.layout.width] = False
     is_free = best.kept & ~is_on_boundary
     curvature = found.curvature[np.ix_(is_free[best.kept], is_free[best.kept])]
-    try:
-        root = Gaussian.from_curvature(found.point[is_free[best.kept]], curvature).root
-    except np.linalg.LinAlgError:
-        root = np.full(curvature.shape, np.nan)
+    root = _covariance_root(curvature)
     point = found.point if best.log_series else found.polished
     return Supremum(
         Gaussian(_embedded(point[:, None], best.kept)[:, 0], _embedded(root, is_free)),
@@ -114,6 +112,15 @@ def find_supremum(problem: Problem, start: Array) -> Supremum:
         best.log_series,
         is_on_boundary,
     )
+
+
+def _covariance_root(curvature: Array) -> Array:
+    """NaN unless the curvature is positive. On a plateau, rounding must not decide that."""
+    size = len(curvature)
+    for nugget in (0, size * np.finfo(float).eps * np.trace(curvature)):
+        with suppress(np.linalg.LinAlgError):
+            return Gaussian.from_curvature(np.zeros(size), curvature + nugget * np.eye(size)).root
+    return np.full(curvature.shape, np.nan)
 
 
 def _highest(problem: Problem, ascend: Callable[[Array], _Summit], start: Array) -> _Summit:

@@ -16,7 +16,7 @@ from countbayes.numerics.threads import add_entries, slices, threaded_map, threa
 from countbayes.regression.data.design import BLOCK_ROWS, Design, coefficient_slices, tile_rows
 from countbayes.regression.families import Family
 from countbayes.regression.families.base import Split
-from countbayes.regression.families.fast import Kernel, fastest
+from countbayes.regression.families.fast import Kernel, Rounded, fastest
 from countbayes.regression.terms.base import Layer
 
 # Rows × points in one tile, so that a family's work arrays stay in the core's cache.
@@ -46,6 +46,8 @@ class Likelihood:
     offsets: list[Array | None]
     layers: tuple[Layer, ...] = ()
     """The designs of any terms. Their effects enter only through `Marginal`."""
+    precision: type = np.float64
+    """Of the rows' arithmetic. Their values are always added up in double precision."""
     _blocks: dict[int, list[_Block]] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -101,7 +103,7 @@ class Likelihood:
         if size not in self._blocks:
             self._blocks[size] = [
                 _Block(
-                    self.counts[part, None],
+                    self.counts[part, None].astype(self.precision, copy=False),
                     self.row_weights[part],
                     [d.block(part) if size == BLOCK_ROWS else d.take(part) for d in self.designs],
                     [None if offset is None else offset[part, None] for offset in self.offsets],
@@ -123,7 +125,10 @@ class Likelihood:
 
     def _sums(self, points: Array, order: int, size: int) -> tuple[Array, Array, Array]:
         """Values, gradients as columns and, for one point, the Hessian."""
-        raw = [d.coding @ points[:, p].T for d, p in zip(self.designs, self.parts, strict=True)]
+        raw: list[Array] = [
+            np.asarray(design.coding @ points[:, part].T, self.precision)
+            for design, part in zip(self.designs, self.parts, strict=True)
+        ]
         pairs = [*combinations_with_replacement(range(len(raw)), 2)] if order > 1 else []
 
         def add_block(block: _Block) -> list[Any]:
@@ -212,7 +217,20 @@ class Likelihood:
 
     def fastest(self, mode: Array, probes: Array, dispersion_sd: float) -> Kernel:
         """The quickest kernel for chains that is accurate at `probes`."""
-        return fastest(self.family.change_from(self, mode, dispersion_sd), self, mode, probes)
+        make = self.family.change_from(self, mode, dispersion_sd)
+        # Gamma functions in each row would gain nothing from single precision, and cancel badly.
+        if make is None and (self.split is not None or "dispersion" not in self.family.predictors):
+            make = self._in_precision
+        return fastest(make, self, mode, probes)
+
+    def _in_precision(self, precision: type) -> Kernel:
+        if precision is self.precision:
+            return self
+        designs = [design.astype(precision) for design in self.designs]
+        offsets: Any = [
+            None if offset is None else offset.astype(precision) for offset in self.offsets
+        ]
+        return Rounded(replace(self, designs=designs, offsets=offsets, precision=precision), self)
 
 
 @dataclass(frozen=True)

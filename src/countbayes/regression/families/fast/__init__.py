@@ -5,7 +5,7 @@ is checked against double precision before it is used.
 """
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -41,6 +41,21 @@ class Rows(Kernel, Protocol):
 
 KernelMaker = Callable[[type], Kernel]
 """From a precision to the kernel."""
+
+
+class Rounded(NamedTuple):
+    """Any kernel in single precision, with its `double` for the points at which that overflows."""
+
+    single: Kernel
+    double: Kernel
+
+    def batch(self, points: Array, order: int) -> tuple[Array, Array]:
+        # The parts that stay in double precision must see the very same points.
+        values, gradients = self.single.batch(points.astype(np.float32).astype(float), order)
+        is_lost = ~np.isfinite(values + gradients.sum(1))
+        if is_lost.any():
+            values[is_lost], gradients[is_lost] = self.double.batch(points[is_lost], order)
+        return values, gradients
 
 
 def fastest(make: KernelMaker | None, rows: Rows, mode: Array, probes: Array) -> Kernel:
