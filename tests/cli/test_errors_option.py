@@ -50,3 +50,13 @@ def test_a_mistake_shows_the_forms(spec, rows):
 
 def test_pi_needs_no_column(rows):
     assert run(formula="claims ~ sin(2 * pi * age / 60)").exit_code == 0
+
+
+def test_a_report_finds_dependence_in_a_column_that_the_formula_leaves_out(tmp_path):
+    rng = np.random.default_rng(0)
+    state = np.repeat(np.arange(30), 8)
+    rows = pd.DataFrame({"state": state, "y": rng.poisson(rng.lognormal(3, 0.5, 30)[state])})
+    rows.to_csv(tmp_path / "panel.csv", index=False)
+    words = ["regress", str(tmp_path / "panel.csv"), "y ~ 1", "--report", str(tmp_path / "r.html")]
+    assert CliRunner().invoke(app, words).exit_code == 0
+    assert "same state" in (tmp_path / "r.html").read_text(encoding="utf-8")

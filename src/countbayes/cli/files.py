@@ -4,6 +4,8 @@ import io
 import os
 import shlex
 import sys
+import warnings
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -40,6 +42,14 @@ class Source:
     def read(self, kinds: dict[str, Kind], *, others: bool = False) -> pd.DataFrame:
         with working("Reading"):
             return read_columns(kinds=kinds, others=others, **asdict(self))
+
+    def with_other_columns(self, table: pd.DataFrame, kinds: dict[str, Kind]) -> pd.DataFrame:
+        """With the rest of a single file's columns, unless a fault in them prevents that."""
+        if expanded(self.source).is_file():
+            with suppress(InputError), warnings.catch_warnings(action="ignore"):
+                whole = self.read(kinds, others=True)
+                return table.join(whole.drop(columns=table.columns))
+        return table
 
 
 @dataclass

@@ -39,6 +39,8 @@ def run(
     options["errors"], keys = parse_errors(errors)
     kinds |= {name: kind for name, kind in keys.items() if kinds.get(name, "text") == "text"}
     data = source.read(kinds, others=others)
+    if output.report is not None and not others:
+        data = source.with_other_columns(data, kinds)  # its checks look for times and groups
     with working("Fitting"):
         fit = cb.regress(formula, data, **options)
         table = (fit.rate_ratios if rate_ratios else fit.summary)(level=output.level)

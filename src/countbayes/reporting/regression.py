@@ -75,8 +75,10 @@ def _spread(name: str, sd: pd.Series, level: float) -> str:
 
 def _effects(fit: RegressionFit) -> list[Block]:
     blocks: list[Block] = []
-    for column in fit.covariates[:_MOST_PANELS]:
-        with suppress(InputError):  # such as a column that only names groups
+    # Groups have a plot of their own, and a curve through their labels would mean nothing.
+    groups = {name for levels in fit._levels.values() for name in levels.names}
+    for column in [name for name in fit.covariates if name not in groups][:_MOST_PANELS]:
+        with suppress(InputError):  # a fit to a matrix has no covariates to vary
             values = fit.effect(column).iloc[:, 0]
             if len(values) <= _MOST_LEVELS or pd.api.types.is_numeric_dtype(values):
                 caption = (
@@ -110,6 +112,7 @@ def _checks(fit: RegressionFit) -> tuple[list[str], list[Block]]:
         return [], ["The model was saved without its rows, so it cannot be checked against them."]
     warnings, blocks = checks.reviewed(lambda: fit.check().summary())
     with suppress(InputError):
+        warnings += fit.check().heading()[1:]  # what to do about dependence
         blocks += [
             picture(
                 plot.rootogram(fit),
