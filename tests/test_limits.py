@@ -186,13 +186,18 @@ LIMITS = {
             lambda: matrix(pd.DataFrame.sparse.from_spmatrix(sparse.eye_array(MILLION, 2000))),
         ),
     },
-    (3000, "Pool the levels"): {
-        "crossed levels": (3999 + 2999, lambda: regress("y ~ (1 | a) + (1 | b) + (1 | c)")),
+    (3000, "method='auto'"): {
+        "crossed levels": (
+            3999 + 2999,
+            lambda: regress("y ~ (1 | a) + (1 | b) + (1 | c)", method="laplace"),
+        ),
     },
-    (50 * MILLION, "Pool the levels"): {
+    (50 * MILLION, "method='auto'"): {
         "pairs of crossed levels": (
             2999 * 100_000,
-            lambda: cb.regress("y ~ (1 | c) + (1 | id)", table(200_000).eval("id = id // 2")),
+            lambda: cb.regress(
+                "y ~ (1 | c) + (1 | id)", table(200_000).eval("id = id // 2"), method="mle"
+            ),
         ),
     },
     (250 * MILLION, "fewer draws"): {

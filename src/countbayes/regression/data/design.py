@@ -21,6 +21,7 @@ from countbayes.tables.encoding import Piece
 BLOCK_ROWS = 16_384
 _MAX_JOINT_CELLS = 4096
 _MAX_PAIRED_CELLS = 300
+_MOST_LAYERS = 3
 # Up to this many columns, multiplying a row out is quicker than pairing its entries.
 _NARROW = 100
 _MAX_PAIRED_RAW = 6000
@@ -101,10 +102,12 @@ class Design:
 
     def raw_times(self, raw: Array) -> Array:
         product = np.dot(self.dense.T, raw[: len(self.dense)])
-        if self.cells is not None and self._is_indicator:
-            product += raw[len(self.dense) :].take(self.cells.indices, axis=0)
-        elif self.cells is not None:
+        if self.cells is not None and self._layers is None:
             product += self.cells @ raw[len(self.dense) :]
+        elif self.cells is not None:
+            for columns, entries in self._layers:
+                taken = raw[len(self.dense) :].take(columns, axis=0)
+                product += taken if entries is None else (taken.T * entries).T
         return np.asarray(product)
 
     def raw_transpose_times(self, values: Array) -> Array:
@@ -160,8 +163,18 @@ class Design:
         return bool(np.all(np.diff(self.cells.indptr) == 1))
 
     @cached_property
-    def _is_indicator(self) -> bool:
-        return self._one_entry_a_row and bool(np.all(self.cells.data == 1))
+    def _layers(self) -> Any:
+        """Each row's first column and entry, its second, and so on; None for entries of 1.
+
+        If all rows have the same few entries, gathering those beats a sparse product. Else None.
+        """
+        lengths = np.diff(self.cells.indptr)
+        if not (len(lengths) and 0 < lengths.min() == lengths.max() <= _MOST_LAYERS):
+            return None
+        columns = self.cells.indices.reshape(self.rows, -1).T.astype(np.intp, order="C")
+        entries = self.cells.data.reshape(self.rows, -1).T
+        kept = [None if np.all(values == 1) else values.copy() for values in entries]
+        return list(zip(columns, kept, strict=True))
 
     def code_gram(self, quarters: list[Any], other: "Design") -> Array:
         both_dense, dense_cells, cells_dense, both_cells = quarters

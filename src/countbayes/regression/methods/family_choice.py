@@ -19,6 +19,9 @@ from countbayes.regression.model.problem import Problem
 _CLEAR_GAIN = 5.0
 # With more rows than this, the score tests are enough to rule the linear variance out.
 _MANY_ROWS = 2_000
+# With fewer rows than this for each coefficient, a mode understates the variance. The linear form's
+# coefficients depend on that, so its gain there means little.
+_ROWS_A_COEFFICIENT = 5
 _BIAS_LEVEL = 0.05
 
 
@@ -49,7 +52,12 @@ def choose_family(poisson: Problem, family: str, *, has_own_theta: bool = False)
     if not test.found:
         return pilot._replace(reason=str(test))
     quadratic = _started(poisson.with_family("negative_binomial"), str(test), pilot)
-    if has_own_theta or not (test.may_be_linear or poisson.totals.rows <= _MANY_ROWS):
+    is_crowded = poisson.totals.weight < _ROWS_A_COEFFICIENT * poisson.layout.width
+    if (
+        has_own_theta
+        or is_crowded
+        or not (test.may_be_linear or poisson.totals.weight <= _MANY_ROWS)
+    ):
         return quadratic
     quadratic = _at_mode(quadratic)
     linear = _started(poisson.with_family("negative_binomial_1"), "", quadratic)
