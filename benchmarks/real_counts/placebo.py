@@ -53,7 +53,8 @@ def _true_models() -> Iterator[tuple[int, int, float, float]]:
 def _widening(model: tuple[int, int, float, float], repeats: int) -> float:
     rows, covariates, mean, theta = model
     ratios = []
-    for seed in range(repeats):
+    # Widths vary more where rows are few, so those get more repeats.
+    for seed in range(repeats * max(1, 500 // rows)):
         rng = np.random.default_rng(seed)
         table = pd.DataFrame(rng.standard_normal((rows, covariates))).add_prefix("x")
         table["x0"] = np.arange(rows) % 2
