@@ -42,6 +42,21 @@ DISCRETE = {
     "zero and two": [(0.3, 0.0), (0.5, 1.0), (0.2, 4.0)],
 }
 PRIORS = CONTINUOUS | DISCRETE
+# These were fixed beforehand too, and no choice in the default prior was made by looking at them.
+HELD_OUT = {
+    "Weibull": [(1, stats.weibull_min(1.5))],
+    "inverse gamma": [(1, stats.invgamma(4, scale=3))],
+    "half-normal": [(1, stats.halfnorm(scale=2))],
+    "triangular": [(1, stats.triang(0.2, 0.1, 3))],
+    "log-logistic": [(1, stats.fisk(4))],
+    "log-uniform": [(1, stats.loguniform(0.2, 5))],
+    "normal": [(1, stats.truncnorm(-3, 3, 1.2, 0.35))],
+    "left-skewed": [(1, stats.beta(5, 1.5, scale=3))],
+    "peak in a slab": [(0.7, stats.lognorm(0.15)), (0.3, stats.lognorm(0.8))],
+    "close peaks": [(0.5, stats.lognorm(0.25, scale=0.8)), (0.5, stats.lognorm(0.25, scale=2))],
+    "zero and log-normal": [(0.2, 0.0), (0.8, stats.lognorm(0.6, scale=1.5))],
+    "three points": [(0.3, 0.4), (0.5, 1.5), (0.2, 5.0)],
+}
 
 
 def draw(prior, rows, rng):
