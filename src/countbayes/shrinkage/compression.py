@@ -1,6 +1,6 @@
 """A few thousand weighted rows whose sums of smooth functions match those of very many."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,22 @@ from countbayes.shrinkage.rows import Rows, distinct
 _MANY_COUNTS = 2_000
 # Pools a tenth wide reach the largest float.
 _POOLS = 7_100
+_FINE_BIN, _COARSE_BIN = 0.2, 0.6
+"""In SDs of the likelihood. A gamma could lock on to the two nodes of a much wider bin."""
+_WIDENING = 1.5
+_BLUNTEST = 100
+"""Bins are widened for all counts before they give up gammas of this shape."""
+
+
+class Compressed(NamedTuple):
+    """Rows that stand for many, under gammas whose shape is at most `sharpest`."""
+
+    rows: Rows
+    sharpest: float = np.inf
+
+    def scaled(self, factor: Any) -> "Compressed":
+        """With every exposure multiplied by `factor`."""
+        return self._replace(rows=self.rows._replace(exposure=self.rows.exposure * factor))
 
 
 class _Placed(NamedTuple):
@@ -30,27 +46,34 @@ class _Binned(NamedTuple):
     weights: Array
 
 
-def compress(rows: Shards[Rows], sharpest: float, most: int) -> Rows:
+def compress(rows: Shards[Rows], sharpest: float, most: int) -> Compressed:
     """About `most` rows at most.
 
     Each bin of (count, log exposure) becomes a two-point Gauss rule, exact for cubics. Bins follow
-    the width of the likelihood under gammas of shape up to `sharpest`.
+    the width of the likelihood under gammas of shape up to `sharpest`, or of a lower shape if
+    that would take too many.
     """
     levels, placed = _grouped(rows, min(_MANY_COUNTS, most // 40))
     ends = np.array(placed.map(_ends))
     origin, span = ends[:, 0].min(), ends[:, 1].max() - ends[:, 0].min()
-    widths = 0.2 / np.sqrt(1 + np.minimum(levels, min(sharpest, 1e8)))
+    bin_size = _FINE_BIN
     while True:
+        resolved = np.minimum(levels, min(sharpest, 1e8))
+        widths = bin_size / np.sqrt(1 + resolved)
         stride = np.floor(span / widths.min()) + 1
         binned = placed.derive(_binned, origin, widths, stride)
         keys = binned.reduce(lambda part: part.keys, _union)
         if 2 * len(keys) <= most or stride == 1:
             break
-        widths = widths * 1.5
+        if bin_size < _COARSE_BIN or resolved.max() <= _BLUNTEST:
+            bin_size *= _WIDENING
+        else:
+            sharpest = max(resolved.max() / max(_WIDENING, 2 * len(keys) / most) ** 2, _BLUNTEST)
     offsets, weights = _gauss_pairs(binned, keys)
     owner = (keys // stride).astype(np.intp)
     exposure = np.exp(origin + ((keys % stride)[:, None] + offsets) * widths[owner, None])
-    return Rows(np.repeat(levels[owner], 2), exposure.ravel(), weights.ravel()).informative()
+    nodes = Rows(np.repeat(levels[owner], 2), exposure.ravel(), weights.ravel()).informative()
+    return Compressed(nodes, sharpest if sharpest < levels.max() else np.inf)
 
 
 def _union(parts: list[Array]) -> Array:

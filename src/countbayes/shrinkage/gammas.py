@@ -22,11 +22,30 @@ class Gammas(NamedTuple):
     means: Array
     shapes: Array
 
+    @classmethod
+    def atom(cls, at: float) -> "Gammas":
+        """A point mass."""
+        return cls(np.ones(1), np.array([at]), np.array([np.inf]))
+
+    @classmethod
+    def mixed(cls, mixtures: "list[Gammas]", shares: Any) -> "Gammas":
+        """One mixture of several, in these shares."""
+        pairs = zip(mixtures, shares, strict=True)
+        return cls(*np.hstack([part._replace(weights=s * part.weights) for part, s in pairs]))
+
     def take(self, chosen: Any) -> "Gammas":
         return Gammas(*(field[chosen] for field in self))
 
     def support(self) -> "Gammas":
         return self.take(self.weights > 0)
+
+    def scaled(self, factor: Any) -> "Gammas":
+        """The distribution of `factor` times the rate."""
+        return self._replace(means=self.means * factor)
+
+    def blurred(self, variance: Any) -> "Gammas":
+        """With the moments of the rate times an independent factor of mean 1 and this variance."""
+        return self._replace(shapes=1 / (1 / self.shapes + variance * (1 + 1 / self.shapes)))
 
     @property
     def _is_atom(self) -> Array:

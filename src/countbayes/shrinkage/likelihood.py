@@ -10,6 +10,7 @@ from countbayes.numerics import Array, special
 from countbayes.numerics.threads import map_rows
 from countbayes.shrinkage.gammas import Gammas
 from countbayes.shrinkage.rows import Rows, distinct
+from countbayes.shrinkage.trend import FLAT, ExposureTrend
 
 LARGE_COUNT = 1e5
 """Past this, terms of size count · log(count) cancel too much for the quick formulas."""
@@ -85,15 +86,19 @@ def log_marginal(prior: Gammas, counts: Array, exposure: Array) -> Array:
     return np.asarray(map_rows(block, len(counts), len(prior.weights)))
 
 
+def positive_table(exposure: Array, means: Array, shapes: Array) -> Array:
+    """P(count > 0) with shape (component, row), accurate however small."""
+    shapes = np.minimum(shapes, special.POISSON_THETA)[:, None]
+    return np.asarray(-np.expm1(-shapes * np.log1p(means[:, None] / shapes * exposure)))
+
+
 def positive_probability(prior: Gammas, exposure: Array) -> Array:
-    """P(count > 0), accurate however small."""
-    shapes = np.minimum(prior.shapes, special.POISSON_THETA)[:, None]
-    scales = prior.means[:, None] / shapes
+    """Each row's P(count > 0) under the whole mixture."""
 
     def block(part: slice) -> Array:
-        return np.asarray(prior.weights @ -np.expm1(-shapes * np.log1p(scales * exposure[part])))
+        return np.asarray(prior.weights @ positive_table(exposure[part], prior.means, prior.shapes))
 
-    return np.asarray(map_rows(block, len(exposure), len(shapes)))
+    return np.asarray(map_rows(block, len(exposure), len(prior.weights)))
 
 
 def total_log_likelihood(prior: Gammas, rows: Rows, truncated: bool) -> float:
@@ -103,8 +108,11 @@ def total_log_likelihood(prior: Gammas, rows: Rows, truncated: bool) -> float:
     return float(rows.weights @ values)
 
 
-def update(prior: Gammas, counts: Array, exposure: Array) -> Gammas:
+def update(prior: Gammas, counts: Array, exposure: Array, trend: ExposureTrend = FLAT) -> Gammas:
     """Bayes' rule: each row's posterior, with fields of shape (component, row)."""
+    if trend.power:
+        scale = trend.scale(exposure)
+        return update(prior, counts, exposure * scale).scaled(scale)
     weights, _ = _joint(prior, counts, exposure)
     weights /= weights.sum(0)
     means, shapes = prior.means[:, None], prior.shapes[:, None]
@@ -114,11 +122,15 @@ def update(prior: Gammas, counts: Array, exposure: Array) -> Gammas:
 
 
 def map_posteriors(
-    function: Callable[[Gammas], Any], prior: Gammas, counts: Array, exposure: Array
+    function: Callable[[Gammas], Any],
+    prior: Gammas,
+    counts: Array,
+    exposure: Array,
+    trend: ExposureTrend = FLAT,
 ) -> Array:
     """Stack `function` over the rows' posteriors, a block at a time."""
 
     def block(part: slice) -> Any:
-        return function(update(prior, counts[part], exposure[part]))
+        return function(update(prior, counts[part], exposure[part], trend))
 
     return np.asarray(map_rows(block, len(counts), 2 * len(prior.weights)))

@@ -20,6 +20,7 @@ from countbayes.numerics.threads import map_rows, numerical
 from countbayes.predictive import arguments
 from countbayes.results import Result
 from countbayes.shrinkage.gammas import Gammas, log_peak
+from countbayes.shrinkage.trend import FLAT, ExposureTrend
 from countbayes.tables.columns import numeric_column, refuse_rows
 
 
@@ -54,7 +55,8 @@ def draw_count(size: int | None, rows: int) -> int:
 class GammaMixture(Result):
     """Σ weights · Gamma(shapes, rates), plus point masses `atom_weights` at `atoms`.
 
-    All the weights together sum to 1. Methods return the shape of their argument.
+    All the weights together sum to 1. Methods return the shape of their argument. Where `trend`
+    has a power, they describe units of its typical exposure, and `at` gives any other.
     """
 
     weights: Array
@@ -62,6 +64,7 @@ class GammaMixture(Result):
     rates: Array
     atoms: Array
     atom_weights: Array
+    trend: ExposureTrend
 
     def __init__(
         self,
@@ -84,8 +87,8 @@ class GammaMixture(Result):
         rates = parameter_column(rates, "rates", len(weights))
         self._fill(weights / total, shapes, rates, atoms, atom_weights / total)
 
-    def _fill(self, *fields: Array) -> None:
-        vars(self).update(zip(self.__dataclass_fields__, fields, strict=True))
+    def _fill(self, *fields: Array, trend: ExposureTrend = FLAT) -> None:
+        vars(self).update(zip(self.__dataclass_fields__, (*fields, trend), strict=True))
         self.__post_init__()
 
     @classmethod
@@ -96,6 +99,19 @@ class GammaMixture(Result):
         rates = smooth.shapes / smooth.means
         mixture._fill(smooth.weights, smooth.shapes, rates, atoms.means, atoms.weights)
         return mixture
+
+    def following(self, trend: ExposureTrend) -> "GammaMixture":
+        """The same mixture, with a scale that follows exposure."""
+        mixture = GammaMixture.__new__(GammaMixture)
+        fields = self.weights, self.shapes, self.rates, self.atoms, self.atom_weights
+        mixture._fill(*fields, trend=trend)
+        return mixture
+
+    @numerical
+    def at(self, exposure: float) -> "GammaMixture":
+        """The distribution of rates among units of one exposure, with no trend of its own."""
+        scale = self.trend.scale(check_between("exposure", exposure))
+        return GammaMixture.from_gammas(self._components().scaled(scale))
 
     def as_gammas(self) -> Gammas:
         """The components of positive weight."""
@@ -167,7 +183,10 @@ class GammaMixture(Result):
         return draws[0] if size is None else draws  # type: ignore[no-any-return]
 
     def heading(self) -> list[str]:
-        return [f"Gamma mixture with mean {self.mean():.4g} and SD {self.std():.4g}"]
+        return [
+            f"Gamma mixture with mean {self.mean():.4g} and SD {self.std():.4g}",
+            *self.trend.heading(),
+        ]
 
     @numerical
     def summary(self) -> pd.DataFrame:

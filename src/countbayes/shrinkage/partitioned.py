@@ -14,6 +14,7 @@ from countbayes.numerics.threads import numerical
 from countbayes.predictive.lazy import LazyCounts, LazyDistribution
 from countbayes.results import Result
 from countbayes.shrinkage.fit import ShrinkageFit
+from countbayes.shrinkage.flags import LEAST_PROBABILITY, Threshold
 from countbayes.tables.partitions import Partitions
 
 _SHARED = (
@@ -38,10 +39,13 @@ class PartitionedFit(Result):
     """Each partition as a fit of its own, under the prior that all of them share."""
     _rows: int = field(init=False)
     log_likelihood: float = field(init=False)
+    reference: float = field(init=False)
 
     def __post_init__(self) -> None:
         rows, summed = self._parts.sum(lambda fit: [len(fit.counts), fit._own_log_likelihood()])
-        vars(self).update(_rows=rows, log_likelihood=summed, _parts=self._parts.released())
+        reference = self._parts.empty._reference_of(self._parts)
+        vars(self).update(_rows=rows, log_likelihood=summed, reference=reference)
+        vars(self).update(_parts=self._parts.released())
 
     def __getattr__(self, name: str) -> Any:
         if name in _SHARED:
@@ -52,7 +56,7 @@ class PartitionedFit(Result):
         return [*super().__dir__(), *(name for name in _SHARED if hasattr(self, name))]
 
     def heading(self) -> list[str]:
-        return self._parts.empty._heading(self._rows, self.log_likelihood)
+        return self._parts.empty._heading(self._rows, self.log_likelihood, self.reference)
 
     def summary(self, level: float = 0.95) -> Any:
         return self._parts.table(lambda fit: fit.summary(level))
@@ -82,13 +86,23 @@ class PartitionedFit(Result):
     ) -> Any:
         """`probability` and `flagged`, as in memory. `q_value` would need all the rows sorted."""
         fdr = check_between("fdr", fdr, 0, 1)
-        beyond = self._parts.derive(lambda fit: (fit, fit._beyond(above, below)))
-        beyond.empty  # noqa: B018  (refuses a bad threshold now)
+        threshold = Threshold.of(above, below)
+        shared = self._parts.empty
+        null = shared._null_model(self._parts, threshold.rate)
+        beyond = self._parts.derive(lambda fit: (fit, fit._beyond(threshold, null)))
         errors = beyond.derive(lambda pair: (1 - pair[1], pair[0].weights * (1 - pair[1] - fdr)))
-        too_doubtful = _first_too_doubtful(errors.kept(16 * self._rows), fdr)
+        errors = errors.kept(16 * self._rows)
+        too_doubtful = min(_first_too_doubtful(errors, fdr), 1 - LEAST_PROBABILITY)
+        (flagged,) = errors.sum(lambda pair: [np.count_nonzero(pair[0] < too_doubtful)])
+        threshold.query(flagged, self._rows, self.reference, shared._SCALE)
         return beyond.table(
             lambda pair: pair[0]._frame(probability=pair[1], flagged=1 - pair[1] < too_doubtful)
         )
+
+    @numerical
+    def spread(self, level: float = 0.95) -> pd.Series:
+        """The SD of the true rates between units, with its interval."""
+        return self._parts.empty._spread_of(self._parts, level)
 
     def ranks(self, level: float = 0.95, *, seed: Seed = 0) -> NoReturn:
         _refuse("ranks()")

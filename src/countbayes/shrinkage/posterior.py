@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from countbayes.shrinkage.gammas import Gammas
 from countbayes.shrinkage.likelihood import map_posteriors, update
 from countbayes.shrinkage.mixture import draw_count, probabilities
 from countbayes.shrinkage.rows import Rows
+from countbayes.shrinkage.trend import ExposureTrend
 
 _INTERPOLATE_FROM = 2_000
 _QUANTILE_ACCURACY = 1e-9
@@ -25,6 +27,7 @@ class RatePosterior:
     """One distribution a row. A scalar argument gives shape (rows,), a sequence (rows, length)."""
 
     _prior: Gammas
+    _trend: ExposureTrend
     _distinct: Rows
     _places: Array
 
@@ -37,7 +40,8 @@ class RatePosterior:
     @numerical
     def _map(self, function: Callable[[Gammas], Array]) -> Array:
         counts, exposure, _ = self._distinct
-        return np.asarray(map_posteriors(function, self._prior, counts, exposure)[self._places])
+        values = map_posteriors(function, self._prior, counts, exposure, self._trend)
+        return np.asarray(values[self._places])
 
     def _shape(self, points: Array) -> tuple[int, ...]:
         check_limit("values", len(self) * points.size, 1e9, "Ask for fewer points at a time.")
@@ -45,7 +49,7 @@ class RatePosterior:
 
     def _of_rows(self, positions: Array | slice) -> Gammas:
         counts, exposure, _ = self._distinct.take(self._places[positions])
-        return update(self._prior, counts, exposure)
+        return update(self._prior, counts, exposure, self._trend)
 
     def mean(self) -> Array:
         return self._map(Gammas.mean)
@@ -83,10 +87,12 @@ class RatePosterior:
         def log_quantiles(counts: Array, log_exposure: Array) -> Array:
             return np.log(map_posteriors(quantiles, self._prior, counts, np.exp(log_exposure)))
 
-        # A point mass makes quantiles jump, where interpolation could miss it.
-        if self._distinct.size < _INTERPOLATE_FROM or np.isinf(self._prior.shapes).any():
+        # A point mass makes quantiles jump, where interpolation could miss it, and a trend as
+        # steep as 1/exposure undoes the rows' order.
+        is_smooth = np.isfinite(self._prior.shapes).all() and self._trend.power > -1
+        if self._distinct.size < _INTERPOLATE_FROM or not is_smooth:
             return self._map(quantiles).reshape(shape)
-        counts, exposure, _ = self._distinct
+        counts, exposure, _ = self._trend.applied(self._distinct)
         # Rows without exposure form their own group, which is evaluated directly.
         groups = np.where(exposure > 0, counts, -1)
         logs = interpolate_groups(
@@ -95,7 +101,8 @@ class RatePosterior:
             np.log(exposure),
             _QUANTILE_ACCURACY,
         )
-        return np.asarray(np.exp(logs)[self._places].reshape(shape))
+        found = np.exp(logs) * self._trend.scale(self._distinct.exposure)[:, None]
+        return np.asarray(found[self._places].reshape(shape))
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         lower, upper = self.ppf(tail_probabilities(level)).T
@@ -113,14 +120,25 @@ class RatePosterior:
     def counts_at(self, exposure: Array, units: Array | None = None) -> CountDistribution:
         """The distribution of counts over a further, checked, `exposure`.
 
-        `units` gives each count's row of the fit, by default its own. Past the last it is new.
+        `units` gives each count's row of the fit, by default its own. Past the last it is new,
+        and its size is the total `exposure` of its counts.
         """
-        rows = np.arange(len(self)) if units is None else units
+        units = np.arange(len(self)) if units is None else units
+        sizes = exposure
+        if self._trend.power and (units >= len(self)).any():
+            sizes = np.bincount(units, np.nan_to_num(exposure))[units]
+        components = partial(self._next_counts, exposure, units, sizes)
+        return CountDistribution(components, len(units), len(self._prior.weights), shared=False)
 
-        def components(positions: Array) -> Components:
-            known = rows[positions] < len(self)
-            counts, history, _ = self._distinct.take(self._places[rows[positions] * known])
-            weights, means, shapes = update(self._prior, counts * known, history * known)
-            return Components((means * exposure[positions]).T, shapes.T, weights.T)
+    def _next_counts(
+        self, exposure: Array, units: Array, sizes: Array, positions: Array
+    ) -> Components:
+        weights, means, shapes = self._of_units(units[positions], sizes[positions])
+        return Components((means * exposure[positions]).T, shapes.T, weights.T)
 
-        return CountDistribution(components, len(rows), len(self._prior.weights), shared=False)
+    def _of_units(self, units: Array, sizes: Array) -> Gammas:
+        """Each unit's posterior or, for a new one, the prior at an exposure of its size."""
+        known = units < len(self)
+        counts, history, _ = self._distinct.take(self._places[units * known])
+        found = update(self._prior, counts * known, history * known, self._trend)
+        return found.scaled(np.where(known, 1, self._trend.scale(sizes)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from countbayes.errors import InputError
 from countbayes.numerics.shards import Shards
-from countbayes.shrinkage.compression import compress
+from countbayes.shrinkage.compression import Compressed, compress
 from countbayes.shrinkage.rows import Rows, collapse
 
 FEW_ROWS = 2_000
@@ -40,11 +40,21 @@ class Sample:
             cls(shards.kept(24 * size), size) if table is None else cls(Shards(table), table.size)
         )
 
-    def compressed(
-        self, sharpest: float = np.inf, most: int = 20_000, least: int = FEW_ROWS
-    ) -> Rows:
-        """The rows themselves, if they are no more than `least`."""
-        return self.shards.only() if self.size <= least else compress(self.shards, sharpest, most)
+    def compressed(self, sharpest: float = np.inf, most: int = 20_000) -> Rows:
+        """The rows themselves, if they are few."""
+        return self.resolved(sharpest, most).rows
+
+    def resolved(self, sharpest: float = np.inf, most: int = 2_400) -> Compressed:
+        """The compressed rows, with the sharpest gamma that they can judge."""
+        if self.size <= FEW_ROWS:
+            return Compressed(self.shards.only())
+        return compress(self.shards, sharpest, most)
+
+    @property
+    def unit(self) -> float:
+        """The pooled rate; with next to no events, its bound by the "rule of three"."""
+        _, events, exposure = self.totals
+        return max(events, 3) / exposure
 
     @cached_property
     def sketch(self) -> Rows:

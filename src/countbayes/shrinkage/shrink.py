@@ -4,16 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from countbayes.errors import InputError, warn
+from countbayes.errors import InputError, check_between, warn
 from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import numerical
 from countbayes.shrinkage.fit import ShrinkageFit
 from countbayes.shrinkage.mixture import GammaMixture
 from countbayes.shrinkage.partitioned import PartitionedFit
-from countbayes.shrinkage.priors import RatePrior, resolve
+from countbayes.shrinkage.priors import Auto, RatePrior, resolve
 from countbayes.shrinkage.priors.base import Problem
+from countbayes.shrinkage.priors.fixed import Fixed
 from countbayes.shrinkage.rows import Collapsed, Rows
 from countbayes.shrinkage.sample import Sample
+from countbayes.shrinkage.truncation import checked_truncation, refuse_lost_zeros
 from countbayes.tables.cells import looks_numeric
 from countbayes.tables.columns import (
     check_zero_exposure,
@@ -35,44 +37,49 @@ def shrink(
     *,
     prior: str | RatePrior | GammaMixture = "auto",
     weights: Any = None,
-    truncated: bool = False,
+    truncated: bool | None = None,
+    reference: float | None = None,
     start: ShrinkageFit | GammaMixture | None = None,
 ) -> ShrinkageFit:
     """Fit count_i ~ Poisson(exposure_i · rate_i), rate_i ~ g, with g learned from all the rows.
 
     `prior` names the family of g, or fixes it. `weights` count repeated rows. `truncated` says
-    that rows with a zero count were never recorded. `start` is an earlier fit or prior to start
-    the search from. Given Dask series, the rows stay on their workers and results for each row
-    are lazy.
+    whether rows with a zero count were never recorded; if it is not given, counts that lack their
+    zeros are refused. `reference` is the rate that reports and plots compare with, by default the
+    population's. `start` is an earlier fit or prior to start the search from. Given Dask series,
+    the rows stay on their workers and results for each row are lazy.
     """
     family = resolve(prior)
-    if not isinstance(truncated, bool | np.bool_):
-        raise InputError(f"truncated must be True or False, not {truncated!r}.")
-    truncated = bool(truncated)
+    truncated = checked_truncation(truncated, family)
+    reference = checked_reference(reference)
     _refuse_other_calls(counts, exposure)
-    units = unit_shards(counts, exposure, weights, truncated)
-    if truncated and not family.allows_truncation:
-        raise InputError(
-            f"The {family.name} prior cannot be learned without the zeros. With truncated=True "
-            "choose prior='gamma' or 'two_gamma', or a fixed prior."
-        )
+    units = unit_shards(counts, exposure, weights, bool(truncated))
     if isinstance(start, ShrinkageFit | PartitionedFit):
         start = start.prior
     if start is not None and not isinstance(start, GammaMixture):
         raise InputError("start must be an earlier fit or a GammaMixture, such as fit.prior.")
     sample = Sample.of(units.derive(Collapsed.informative))
     found = family.estimate(
-        Problem(sample, truncated, None if start is None else start.as_gammas())
+        Problem(sample, bool(truncated), None if start is None else start.as_gammas())
     )
-    fit: ShrinkageFit = whole(units.derive(ShrinkageFit.of, family.name, found, truncated))
+    if truncated is None and not isinstance(family, Fixed):
+        refuse_lost_zeros(sample, _name(counts), found if isinstance(family, Auto) else None)
+    parts = units.derive(ShrinkageFit.of, family.name, found, bool(truncated), reference)
+    fit: ShrinkageFit = whole(parts)
     if not fit.converged:
-        warn(f"The {family.name} prior did not converge. Try another prior, such as the default.")
+        other = "'gamma'" if isinstance(family, Auto) else "the default"
+        warn(f"The {family.name} prior did not converge. Try another prior, such as {other}.")
     elif truncated and fit.prior.mean() * sample.extremes.highest_exposure < 1e-6:
         warn(
             "These counts fit best with endlessly many unseen zeros, so the prior's mean is all "
             "but 0. Each row's posterior holds; do not use that mean as a typical rate."
         )
     return fit
+
+
+def checked_reference(reference: Any) -> float | None:
+    """The option `reference`, where None stands for the population's rate."""
+    return None if reference is None else check_between("reference", reference)
 
 
 def _refuse_other_calls(counts: Any, exposure: Any) -> None:

@@ -19,4 +19,4 @@ class Gamma(RatePrior):
         # A start orders of magnitude off, as from all zeros, is worse than none.
         if start is not None and abs((earlier := matched_point(start))[0] - point[0]) < 3:
             point = earlier
-        return Estimate.of(*Model(truncated).best(sample, point[None]))
+        return Estimate.of(*Model(1, truncated).best(sample, point[None]))

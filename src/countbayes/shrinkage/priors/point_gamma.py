@@ -25,7 +25,7 @@ class PointGamma(RatePrior):
 
     def estimate(self, problem: Problem) -> Estimate:
         sample, truncated, start = problem
-        model = Model(truncated, float(self.at))
+        model = Model(1, truncated, float(self.at))
         if truncated and self.at == 0:
             raise InputError(
                 "Rows of rate 0 are never seen in truncated counts, so their share cannot be "

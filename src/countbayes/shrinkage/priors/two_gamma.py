@@ -31,7 +31,7 @@ class TwoGamma(RatePrior):
             zero_inflated = [mean - 8, 0, mean + 0.3, min(shape, 5) + 0.5, -1]
             nested = [[mean, shape, mean, shape, 0], zero_inflated]
             starts = np.vstack([nested, split_starts(sample.sketch)])
-        gammas, converged = Model(truncated).best(sample, starts)
+        gammas, converged = Model(2, truncated).best(sample, starts)
         return Estimate.of(gammas.take(np.argsort(gammas.means)), converged)
 
 

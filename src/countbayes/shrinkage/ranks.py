@@ -1,4 +1,4 @@
-"""Answers drawn from the posterior: which rows pass a threshold, and how they rank."""
+"""How the rows rank, from their posteriors."""
 
 import numpy as np
 
@@ -8,17 +8,6 @@ from countbayes.shrinkage.posterior import RatePosterior
 
 _JOINT_DRAWS = 2_000
 _SIMULATED_ROWS = 2_000
-
-
-def q_values(probability: Array, weights: Array) -> Array:
-    """The expected share of false flags among rows at least as probable as each row.
-
-    This is the direct posterior probability rule of Newton and others (2004). Ties stay together.
-    """
-    errors, places = np.unique(1 - probability, return_inverse=True)
-    totals = np.bincount(places, weights)
-    flagged = totals.cumsum()
-    return np.asarray(np.where(flagged > 0, (errors * totals).cumsum() / flagged, errors)[places])
 
 
 def rank_summary(posterior: RatePosterior, level: float, seed: Seed) -> tuple[Array, Array, Array]:
