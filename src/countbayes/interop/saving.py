@@ -11,7 +11,14 @@ from countbayes.errors import InputError, described
 from countbayes.inference.chains import Chains
 from countbayes.inference.custom import LaplaceFit, MetropolisFit
 from countbayes.inference.mix_sqp import Iteration, MixtureFit
-from countbayes.interop import archive, migrations, saved_regression, saved_shrinkage
+from countbayes.interop import (
+    archive,
+    migrations,
+    saved_adjusted,
+    saved_columns,
+    saved_regression,
+    saved_shrinkage,
+)
 from countbayes.interop.saved_regression import Saved, pick
 from countbayes.numerics.threads import numerical
 from countbayes.regression.results.fit import RegressionFit
@@ -24,9 +31,9 @@ _PROPORTIONS = ("proportions", "log_likelihood", "optimality_gap", "converged")
 # A subclass comes before its base.
 _KINDS: dict[str, tuple[type, Callable[..., Saved], Callable[[Saved], Any]]] = {
     "regression": (RegressionFit, saved_regression.dump_fit, saved_regression.load_fit),
-    "adjusted": (AdjustedFit, saved_shrinkage.dump_adjusted, saved_shrinkage.load_adjusted),
+    "adjusted": (AdjustedFit, saved_adjusted.dump_adjusted, saved_adjusted.load_adjusted),
     "shrinkage": (ShrinkageFit, saved_shrinkage.dump_fit, saved_shrinkage.load_fit),
-    "columns": (ColumnFits, saved_shrinkage.dump_columns, saved_shrinkage.load_columns),
+    "columns": (ColumnFits, saved_columns.dump_columns, saved_columns.load_columns),
     "gamma_mixture": (GammaMixture, saved_shrinkage.dump_mixture, saved_shrinkage.load_mixture),
     "laplace": (
         LaplaceFit,

@@ -1,0 +1,53 @@
+"""Columns' fits as plain data, and back. The keys are the file format: see docs/saving.md."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from countbayes.errors import InputError
+from countbayes.interop.saved_regression import Saved, pick
+from countbayes.interop.saved_shrinkage import dump_estimate, load_estimate
+from countbayes.shrinkage.columns import ColumnFits
+from countbayes.shrinkage.lockstep import ColumnFit
+from countbayes.shrinkage.priors.base import Estimate
+from countbayes.tables.frames import is_dask
+
+
+def dump_columns(fits: ColumnFits) -> Saved:
+    if is_dask(fits._matrix):
+        raise InputError(
+            "Fits of a Dask array cannot be saved, as the file would hold all its counts. Write "
+            "out fits.summary(), or save each fits[j].prior."
+        )
+    columns = [
+        {
+            "summary": fit[:4],
+            "estimate": None if math.isnan(fit.mean) else dump_estimate(fit.estimate()),
+        }
+        for fit in fits._fits
+    ]
+    return pick(fits, "names", "exposure") | {
+        "labels": fits._labels,
+        "counts": fits._matrix,
+        "family": fits._family,
+        "columns": columns,
+    }
+
+
+def _failed() -> Estimate:
+    raise InputError("This column could not be fitted. Run cb.shrink on it to see why.")
+
+
+def load_columns(saved: Saved) -> ColumnFits:
+    def column(part: Saved) -> ColumnFit:
+        mean, sd, log_likelihood, converged = part["summary"]
+        if part["estimate"] is None:
+            return ColumnFit(mean, sd, log_likelihood, converged, _failed)
+        return ColumnFit(
+            mean, sd, log_likelihood, converged, partial(load_estimate, part["estimate"])
+        )
+
+    fits, counts = tuple(map(column, saved["columns"])), saved["counts"].tocsc()
+    rows = saved["exposure"], saved["labels"], counts, np.diff(counts.indptr) == 0
+    return ColumnFits(saved["names"], *rows, saved["family"], fits)
