@@ -158,7 +158,7 @@ def test_labels_are_kept_and_inputs_left_alone():
         (lambda: cb.shrink([]), "empty"),
         (lambda: cb.shrink([1], weights=[0]), "positive weight"),
         (lambda: cb.shrink([1], prior="gama"), "Did you mean 'gamma'"),
-        (lambda: cb.shrink([1], truncated=True), "prior='gamma'"),
+        (lambda: cb.shrink([1], prior="npmle", truncated=True), "prior='auto', 'gamma'"),
         (lambda: cb.shrink([1, 0], prior="gamma", truncated=True), "row 1"),
         (lambda: cb.shrink([1], start=[1]), "earlier fit"),
         (lambda: cb.shrink([0, 1], prior=cb.GammaMixture(atoms=0, atom_weights=1)), "row 1"),

@@ -1,24 +1,34 @@
 """Shrinkage fits as plain data, and back. The keys are the file format: see docs/saving.md."""
 
+from dataclasses import asdict
+
 from countbayes.inference.mix_sqp import Iteration
 from countbayes.interop.saved_regression import Saved, pick
 from countbayes.shrinkage.fit import ShrinkageFit
 from countbayes.shrinkage.mixture import GammaMixture
 from countbayes.shrinkage.priors.base import Estimate
 from countbayes.shrinkage.rows import Collapsed, Rows
+from countbayes.shrinkage.trend import ExposureTrend
 
 _MIXTURE = ("weights", "shapes", "rates", "atoms", "atom_weights")
 
 
 def dump_mixture(mixture: GammaMixture) -> Saved:
-    return {name: values.tolist() for name, values in pick(mixture, *_MIXTURE).items()}
+    """The components as lists, and the trend, or None if the rates do not follow exposure."""
+    components = {name: values.tolist() for name, values in pick(mixture, *_MIXTURE).items()}
+    return components | {"trend": asdict(mixture.trend) if mixture.trend.power else None}
 
 
 def load_mixture(saved: Saved) -> GammaMixture:
-    return GammaMixture(*(saved[name] for name in _MIXTURE))
+    """The inverse of `dump_mixture`."""
+    mixture = GammaMixture(*(saved[name] for name in _MIXTURE))
+    if saved["trend"] is None:
+        return mixture
+    return mixture.following(ExposureTrend(**saved["trend"]))
 
 
 def dump_estimate(estimate: Estimate) -> Saved:
+    """A prior, with the record of the search for it."""
     return {
         "prior": dump_mixture(estimate.prior),
         "converged": estimate.converged,
@@ -27,17 +37,21 @@ def dump_estimate(estimate: Estimate) -> Saved:
 
 
 def load_estimate(saved: Saved) -> Estimate:
+    """The inverse of `dump_estimate`."""
     log = tuple(Iteration(*entry) for entry in saved["iterations"])
     return Estimate(load_mixture(saved["prior"]), saved["converged"], log)
 
 
 def dump_fit(fit: ShrinkageFit) -> Saved:
-    return pick(
-        fit, "counts", "exposure", "weights", "labels", "family", "truncated"
-    ) | dump_estimate(fit._estimate)
+    """The rows, the options and the prior, from which every posterior follows."""
+    rows = pick(fit, "counts", "exposure", "weights", "labels")
+    options = pick(fit, "family", "truncated") | {"reference": fit._given_reference}
+    return rows | options | dump_estimate(fit._estimate)
 
 
 def load_fit(saved: Saved) -> ShrinkageFit:
+    """The inverse of `dump_fit`."""
     rows = Rows(saved["counts"], saved["exposure"], saved["weights"])
     units = Collapsed.of(rows, saved["labels"])
-    return ShrinkageFit.of(units, saved["family"], load_estimate(saved), saved["truncated"])
+    options = saved["truncated"], saved["reference"]
+    return ShrinkageFit.of(units, saved["family"], load_estimate(saved), *options)

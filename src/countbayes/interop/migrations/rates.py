@@ -2,7 +2,29 @@
 
 from typing import Any
 
+Saved = dict[str, Any]
 
-def from_format_1(kind: str, fit: dict[str, Any]) -> dict[str, Any]:
-    """A fit of any `kind`, with the keys that format 2 adds here."""
+
+def from_format_1(kind: str, fit: Saved) -> Saved:
+    """A fit of any `kind`, with the keys that format 2 adds here: `trend` and `reference`."""
+    if kind == "gamma_mixture":
+        return _without_trend(fit)
+    if kind in ("shrinkage", "adjusted"):
+        return _upgraded_estimate(fit) | {"reference": None}
+    if kind == "columns":
+        return fit | {"columns": [_upgraded_column(column) for column in fit["columns"]]}
     return fit
+
+
+def _without_trend(mixture: Saved) -> Saved:
+    return mixture | {"trend": None}
+
+
+def _upgraded_estimate(estimate: Saved) -> Saved:
+    return estimate | {"prior": _without_trend(estimate["prior"])}
+
+
+def _upgraded_column(column: Saved) -> Saved:
+    if column["estimate"] is None:
+        return column
+    return column | {"estimate": _upgraded_estimate(column["estimate"])}

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import pdist
 from scipy.special import gammaln
 
 from countbayes.errors import InputError
@@ -24,6 +25,9 @@ _GIVE_UP = 2.0
 """Growth ends this far below the best log evidence: three peaks can win where two did not."""
 _SAME_PEAK = 1e-4
 """Climbs that end closer than this in log density have found the same peak."""
+
+_SAME_GAMMA = 0.01
+"""Gammas this close in log mean and log shape are twins."""
 
 
 class Mode(NamedTuple):
@@ -57,6 +61,7 @@ def modes(model: Model, data: Compressed, starts: list[Gammas]) -> list[Mode]:
     order = np.argsort(-found.value, kind="stable")
     order = order[np.isfinite(found.value[order] + found.curvature[order].sum((1, 2)))]
     order = order[-np.diff(found.value[order], prepend=np.inf) > _SAME_PEAK]
+    order = order[[_are_apart(model, found.point[i]) for i in order]]
     sizes = np.maximum(np.linalg.eigvalsh(found.curvature[order]), FLATTEST)
     evidence = found.value[order] + (LOG_TWO_PI - np.log(sizes)).sum(1) / 2
     evidence += gammaln(model.size + 1)  # every ordering of the gammas has such a peak
@@ -66,6 +71,12 @@ def modes(model: Model, data: Compressed, starts: list[Gammas]) -> list[Mode]:
         Mode(model, found.point[i], found.curvature[i], float(log_evidence), bool(converged[i]))
         for i, log_evidence in zip(order, evidence, strict=True)
     ]
+
+
+def _are_apart(model: Model, point: Array) -> bool:
+    """Twin gammas are the smaller model again, and their evidence would count it twice."""
+    places = np.column_stack([model.log_means(point), model.log_shapes(point)])
+    return bool(pdist(places).min(initial=np.inf) > _SAME_GAMMA)
 
 
 def grown(model: Model, data: Compressed, starts: list[Gammas] | None = None) -> list[Mode]:
