@@ -32,6 +32,14 @@ def _prove_optimum(counts, exposure, prior, claimed: float) -> None:
     require((likelihoods / marginal[:, None]).mean(0) < 1 + 1e-6, "The weights are not optimal")
 
 
+def _check_shared(counts, exposure, prior, claimed: float) -> None:
+    """Recompute a default prior's log-likelihood, and check that its intervals have a width."""
+    success = prior.rates / (prior.rates + exposure[:, None])
+    marginal = stats.nbinom.pmf(counts[:, None], prior.shapes, success) @ prior.weights
+    require(abs(np.log(marginal).sum() - claimed) < 1e-4, "The log-likelihood is misreported")
+    require(prior.std() > 0.05 * prior.mean(), "A gene's rates are all taken to be equal")
+
+
 def _exponential_mixture(work: str, counts, exposure, target: int, peers: bool) -> Line:
     prior, small = cb.rate_priors.ExponentialMixture(ratio=1.1), len(counts) < 10_000
 
@@ -92,11 +100,12 @@ def every_gene(peers: bool) -> Iterator[Line]:
     genes = np.random.default_rng(1).choice(matrix.shape[1], SAMPLED_GENES, replace=False)
     sampled, others = matrix[:, genes].toarray(), {}
 
-    def fit(prior):
-        found = cb.shrink_columns(matrix, exposure=exposure, prior=prior)
+    def fit(**options):
+        found = cb.shrink_columns(matrix, exposure=exposure, **options)
         return found, found.summary()["log_likelihood"].to_numpy()[genes]
 
-    seconds, (fits, ours) = warm_median(lambda: fit(cb.rate_priors.ExponentialMixture(ratio=2.0)))
+    exponentials = cb.rate_priors.ExponentialMixture(ratio=2.0)
+    seconds, (fits, ours) = warm_median(lambda: fit(prior=exponentials))
     for gene, counts, claimed in zip(genes, sampled.T, ours, strict=True):
         _prove_optimum(counts, exposure, fits[int(gene)].prior, claimed)
     if peers:
@@ -109,7 +118,13 @@ def every_gene(peers: bool) -> Iterator[Line]:
         others[name] = theirs["seconds"].item() * matrix.shape[1] / SAMPLED_GENES
     yield race("Every PBMC gene's prior, exponential mixture, ratio 2", seconds, others, 50)
 
-    seconds, (_, ours) = warm_median(lambda: fit("gamma"))
+    seconds, (fits, ours) = warm_median(fit)
+    require(fits.converged, "Some genes did not converge")
+    for gene, counts, claimed in zip(genes, sampled.T, ours, strict=True):
+        _check_shared(counts, exposure, fits[int(gene)].prior, claimed)
+    yield race("Every PBMC gene's prior, the default", seconds, others, 50)
+
+    seconds, (_, ours) = warm_median(lambda: fit(prior="gamma"))
     for j in np.flatnonzero(sampled.any(0))[:20]:
         alone = cb.shrink(sampled[:, j], exposure=exposure, prior="gamma").log_likelihood
         require(abs(ours[j] - alone) < 1e-4, f"Gene {genes[j]} differs from its fit alone")

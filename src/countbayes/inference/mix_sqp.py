@@ -23,6 +23,8 @@ SMALLEST_DENSITY = 1e-140
 _MAX_ITERATIONS = 300
 _EM_STEPS = 4
 _WIDE = 150
+_STEEPEST_START = 20
+"""Past this slope, a start has all but missed some rows, and Newton's method would crawl."""
 
 
 class Iteration(NamedTuple):
@@ -99,9 +101,19 @@ def _density_and_slope(likelihoods: Array, weights: Array, point: Array) -> tupl
 
 
 def _starting_point(likelihoods: Array, weights: Array, start: Array | None) -> Array:
-    """`start` if it explains every row tolerably; else a few EM steps from a spread-out point."""
-    if start is not None and _density_and_slope(likelihoods, weights, start)[1].max() < 20:
-        return start.copy()
+    """Each problem's `start`, if it explains every row tolerably."""
+    if start is None:
+        return _after_em(likelihoods, weights, None)
+    point = start.copy()
+    is_poor = ~(_density_and_slope(likelihoods, weights, start)[1].max(1) < _STEEPEST_START)
+    if is_poor.any():
+        own = likelihoods[is_poor] if len(likelihoods) > 1 else likelihoods
+        point[is_poor] = _after_em(own, weights[is_poor], start[is_poor])
+    return point
+
+
+def _after_em(likelihoods: Array, weights: Array, start: Array | None) -> Array:
+    """A few EM steps from a spread-out point."""
     components = likelihoods.shape[1]
     point = np.ones((len(weights), components))
     if components > _WIDE:
@@ -124,10 +136,9 @@ def _newton_step(
     if len(working) < point.shape[1]:
         likelihoods = likelihoods[:, working]
     current, gradient = point[:, working], slope[:, working] - 1
-    relative = likelihoods / density[:, None]
-    curvature = (relative * weights[:, None]) @ relative.transpose(0, 2, 1)
+    curvature = (likelihoods * (weights / density**2)[:, None]) @ likelihoods.mT
     direction = _quadratic_optimum(curvature, gradient, current) - current
-    change = (direction[:, None] @ relative)[:, 0] * (weights != 0)
+    change = (direction[:, None] @ likelihoods)[:, 0] * ((weights != 0) / density)
     # Newton's method only doubles a collapsed density each step, so none may fall too far.
     length = 0.95 / np.maximum(-change.min(1), 0.95)
     promised = np.vecdot(gradient, direction)

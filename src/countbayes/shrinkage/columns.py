@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from countbayes.errors import InputError, check_limit, listed, suggest, warn
+from countbayes.errors import InputError, check_choice, check_limit, listed, suggest, warn
 from countbayes.numerics import Array
 from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import numerical, slices, threaded_map
 from countbayes.results import Result
-from countbayes.shrinkage import lockstep
 from countbayes.shrinkage.column_matrix import (
     check_entries,
     checked_matrix,
@@ -24,18 +23,24 @@ from countbayes.shrinkage.column_matrix import (
     lazy_column,
 )
 from countbayes.shrinkage.fit import ShrinkageFit
-from countbayes.shrinkage.lockstep import ColumnFit
+from countbayes.shrinkage.lockstep import Chunk, ColumnFit, Lockstep
 from countbayes.shrinkage.mixture import GammaMixture
-from countbayes.shrinkage.priors import ExponentialMixture, Gamma, RatePrior, resolve
+from countbayes.shrinkage.priors import NAMED, ExponentialMixture, Gamma, RatePrior, resolve
 from countbayes.shrinkage.priors.base import Estimate, Problem
 from countbayes.shrinkage.rows import Collapsed, Rows
 from countbayes.shrinkage.sample import Sample
+from countbayes.shrinkage.shared.hierarchy import Evidence, merged
+from countbayes.shrinkage.shared.priors import NAME as SHARED
+from countbayes.shrinkage.shared.priors import Profiled
 from countbayes.shrinkage.shrink import unit_shards, whole
 from countbayes.tables import columns as checked
 from countbayes.tables.dask_input import column_blocks
 from countbayes.tables.frames import is_dask
 
 _MOST_MEANS = 250_000_000
+"""Two gigabytes."""
+_BATCH = 64
+"""Tasks between reports of progress."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -126,51 +131,82 @@ def shrink_columns(
     matrix: Any,
     exposure: Any = 1,
     *,
-    prior: str | RatePrior | GammaMixture = "gamma",
+    prior: str | RatePrior | GammaMixture = "shared",
     progress: bool | Callable[[int, int], None] | None = None,
 ) -> ColumnFits:
-    """Run `shrink` on every column of a dense or sparse matrix of counts; rows share `exposure`.
+    """Shrink the rates in each column of a dense or sparse matrix; rows share `exposure`.
 
-    `progress` is a function of (columns done, columns), or says whether to draw a bar on standard
-    error. By default a bar is drawn for many columns in a terminal. The columns of a Dask array
-    are fitted on its workers.
+    By default each column's rates follow a gamma, and the columns share what they say about its
+    shape. Any other `prior` is fitted to each column alone, as by `shrink`. `progress` is a
+    function of (columns done, columns), or says whether to draw a bar on standard error. By default
+    a bar is drawn for many columns in a terminal. The columns of a Dask array are fitted on its
+    workers.
     """
-    family = resolve(prior)
+    family = _family(prior)
+    blocks: Shards[Any]
     if is_dask(matrix):
         blocks = column_blocks(matrix)
         counts, names, labels = matrix, pd.RangeIndex(matrix.shape[1]), None
+        exposure = checked.exposure_column(exposure, counts.shape[0], labels)
+        blocks = blocks.derive(_checked_block, exposure)
     else:
         counts, names, labels = checked_matrix(matrix)
-    exposure = checked.exposure_column(exposure, counts.shape[0], labels)
+        exposure = checked.exposure_column(exposure, counts.shape[0], labels)
+        check_entries(counts, exposure, names, labels)
+        blocks = Shards(counts)
     with _reporter(progress, len(names)) as report:
-        if is_dask(matrix):
-            ordered, empty = blocks.sum(_fit_block, exposure, family)
-            report(len(names), len(names))
+        on_the_way = (lambda done: report(done, len(names))) if blocks.is_local else _unreported
+        if family is None:
+            profiled = blocks.derive(Profiled.of, exposure)
+            evidence = profiled.reduce(Profiled.evidence, merged)
+            fits, empty = profiled.sum(_fit_shared, evidence, on_the_way)
         else:
-            check_entries(counts, exposure, names, labels)
-            ordered, empty = _fit_all(counts, exposure, family, report)
-    if troubled := [position for position, fit in enumerate(ordered) if not fit.converged]:
+            fits, empty = blocks.sum(_fit_apart, exposure, family, on_the_way)
+        if not blocks.is_local:
+            report(len(names), len(names))
+    if troubled := [position for position, fit in enumerate(fits) if not fit.converged]:
         warn(f"Columns {listed(names[troubled])} did not converge: see summary()['status'].")
-    return ColumnFits(names, exposure, labels, counts, np.array(empty), family.name, tuple(ordered))
+    name = SHARED if family is None else family.name
+    return ColumnFits(names, exposure, labels, counts, np.array(empty), name, tuple(fits))
 
 
-def _fit_block(placed: tuple[Any, int], exposure: Array, family: RatePrior) -> list[list[Any]]:
+def _family(prior: Any) -> RatePrior | None:
+    """None for the default, which is no family of one column's."""
+    if isinstance(prior, str) and check_choice("prior", prior, [SHARED, *NAMED]) == SHARED:
+        return None
+    return resolve(prior)
+
+
+def _checked_block(placed: tuple[Any, int], exposure: Array) -> Any:
     counts, names, _ = checked_matrix(placed[0])
     check_entries(counts, exposure, names + placed[1], None)
-    return _fit_all(counts, exposure, family, lambda done, total: None)
+    return counts
 
 
-def _fit_all(
-    counts: Any, exposure: Array, family: RatePrior, report: Callable[[int, int], None]
+def _unreported(done: int) -> None:
+    """A Dask worker has nobody to tell."""
+
+
+def _fit_shared(
+    profiled: Profiled, evidence: Evidence, report: Callable[[int], None]
 ) -> list[list[Any]]:
     """Each column's fit, and whether it is all zero; lists, so that adding blocks joins them."""
-    tasks, width = _tasks(counts, exposure, family), counts.shape[1]
+    totals = np.concatenate([found.totals for _, found in profiled.chunks])
+    return [profiled.fits(evidence, report), (totals == 0).tolist()]
+
+
+def _fit_apart(
+    counts: Any, exposure: Array, family: RatePrior, report: Callable[[int], None]
+) -> list[list[Any]]:
+    """As `_fit_shared`, with a prior from `family` for each column alone."""
+    tasks = _tasks(counts, exposure, family)
     fits: dict[int, ColumnFit] = {}
-    for batch in slices(len(tasks), 64):
+    for batch in slices(len(tasks), _BATCH):
         for found in threaded_map(lambda task: task(), tasks[batch]):
             fits.update(found)
-        report(len(fits), width)
-    return [[fits[position] for position in range(width)], (np.diff(counts.indptr) == 0).tolist()]
+        report(len(fits))
+    ordered = [fits[position] for position in range(counts.shape[1])]
+    return [ordered, (np.diff(counts.indptr) == 0).tolist()]
 
 
 def _tasks(
@@ -189,25 +225,16 @@ def _tasks(
         tasks.append(lambda: dict.fromkeys(empty, alone(empty[0])))
     if not isinstance(family, Gamma | ExponentialMixture):
         return tasks + [partial(one_by_one, column) for column in filled[:, None]]
-    order = np.argsort(-exposure)[: np.count_nonzero(exposure)]
-    descending, zeros = exposure[order], lockstep.Zeros.of(exposure[order])
-    ordered = counts.tocsr()[order].tocsc()
+    lockstep = Lockstep.of(counts, exposure, family)
 
-    def together(columns: Array) -> dict[int, ColumnFit]:
-        rows, at_zero = lockstep.padded(ordered[:, columns], descending, zeros)
+    def together(chunk: Chunk) -> dict[int, ColumnFit]:
         try:
-            if isinstance(family, ExponentialMixture):
-                fits = lockstep.fit_exponentials(family, rows, at_zero)
-            else:
-                fits = lockstep.fit_gammas(rows)
+            pairs = zip(chunk.columns.tolist(), lockstep.fit(chunk), strict=True)
         except (InputError, np.linalg.LinAlgError):
-            return one_by_one(columns)
-        pairs = zip(columns, fits, strict=True)
+            return one_by_one(chunk.columns)
         return {column: fit if fit.converged else alone(column) for column, fit in pairs}
 
-    size = lockstep.GAMMA_CHUNK if isinstance(family, Gamma) else lockstep.GRID_CHUNK
-    groups = lockstep.chunks(nonzeros[filled], len(zeros.nodes), size)
-    return tasks + [partial(together, filled[group]) for group in groups]
+    return tasks + [partial(together, chunk) for chunk in lockstep.chunks()]
 
 
 def _fit_alone(rows: Rows, family: RatePrior) -> ColumnFit:
