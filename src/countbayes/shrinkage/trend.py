@@ -1,6 +1,6 @@
 """How the scale of the rates follows a unit's exposure."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -49,8 +49,8 @@ class ExposureTrend:
         """The same trend, for exposures that are `factor` times as large."""
         if not self.power:
             return FLAT
-        typical, lowest, highest = (factor * x for x in (self.typical, self.lowest, self.highest))
-        return replace(self, typical=typical, lowest=lowest, highest=highest)
+        exposures = self.typical, self.lowest, self.highest
+        return ExposureTrend(self.power, *(float(factor * value) for value in exposures))
 
 
 FLAT = ExposureTrend()

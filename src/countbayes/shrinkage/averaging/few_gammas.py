@@ -19,8 +19,6 @@ from countbayes.shrinkage.parametric import Model, moment_start
 
 _MOST_GAMMAS = 8
 """Rates that need more are served by the smooth density, or are too precise to need a prior."""
-_LOG_ODDS_OF_ANOTHER = -0.5
-"""Each further gamma is about 0.6 times as likely beforehand."""
 _GIVE_UP = 2.0
 """Growth ends this far below the best log evidence: three peaks can win where two did not."""
 _SAME_PEAK = 1e-4
@@ -65,7 +63,6 @@ def modes(model: Model, data: Compressed, starts: list[Gammas]) -> list[Mode]:
     sizes = np.maximum(np.linalg.eigvalsh(found.curvature[order]), FLATTEST)
     evidence = found.value[order] + (LOG_TWO_PI - np.log(sizes)).sum(1) / 2
     evidence += gammaln(model.size + 1)  # every ordering of the gammas has such a peak
-    evidence += _LOG_ODDS_OF_ANOTHER * (model.size - 1)
     converged = found.converged
     return [
         Mode(model, found.point[i], found.curvature[i], float(log_evidence), bool(converged[i]))

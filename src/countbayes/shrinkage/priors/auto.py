@@ -1,4 +1,4 @@
-"""The default prior: mixtures of a few gammas and a smooth density, weighed by their evidence."""
+"""The default prior: mixtures of a few gammas and smooth densities, weighed by their evidence."""
 
 from dataclasses import dataclass
 
@@ -7,14 +7,17 @@ import numpy as np
 from countbayes.shrinkage.averaging import few_gammas
 from countbayes.shrinkage.averaging.candidate import Average
 from countbayes.shrinkage.averaging.exposure import fit_trend
-from countbayes.shrinkage.averaging.smooth_density import smooth_density
+from countbayes.shrinkage.averaging.scale_error import scale_variance
+from countbayes.shrinkage.averaging.smooth_density import smooth_densities
 from countbayes.shrinkage.gammas import Gammas
 from countbayes.shrinkage.mixture import GammaMixture
 from countbayes.shrinkage.parametric import Model
 from countbayes.shrinkage.priors.base import Estimate, Problem, RatePrior
 
-_GUARD_VARIANCE, _GUARD_ROWS = 0.01, 0.5
-"""The guard adds at most this share to the prior's variance, and weighs at most this many rows."""
+_GUARD_VARIANCE = 0.01
+"""The guard adds at most this share to the prior's variance, so its SD stays honest."""
+_GUARD_ROWS = 0.5
+"""The guard weighs at most this many rows, since no such row has been seen."""
 
 
 @dataclass(frozen=True)
@@ -28,18 +31,20 @@ class Auto(RatePrior):
     allows_truncation = True
 
     def estimate(self, problem: Problem) -> Estimate:
+        """Find any trend, average the models of what it leaves, and widen by what is in doubt."""
         unit = problem.sample.unit
         data = problem.sample.resolved().scaled(unit)
         model = Model(1, problem.truncated)
         modes = few_gammas.grown(model, data)
-        trend, trend_variance = fit_trend(modes, data)
+        trend = fit_trend(modes, data)
+        rows = trend.applied(data.rows)
         if trend.power:
-            data = data._replace(rows=trend.applied(data.rows))
-            modes = few_gammas.grown(model, data)
-        smooth = smooth_density(data.rows, modes[0].gammas, problem.truncated)
-        average = Average.of([*(mode.candidate() for mode in modes), smooth])
-        gammas = _guarded(average.mixture().blurred(trend_variance), data.rows.weights.sum())
-        prior = GammaMixture.from_gammas(gammas.scaled(unit))
+            modes = few_gammas.grown(model, data._replace(rows=rows))
+        candidates = [mode.candidate() for mode in modes]
+        candidates += smooth_densities(rows, modes[0].gammas, problem.truncated)
+        average = Average.of(candidates)
+        gammas = average.mixture().blurred(scale_variance(modes, rows, data.rows.exposure))
+        prior = GammaMixture.from_gammas(_guarded(gammas, rows.weights.sum()).scaled(unit))
         return Estimate(prior.following(trend.in_units(1 / unit)), average.converged)
 
 

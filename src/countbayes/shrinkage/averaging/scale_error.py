@@ -1,0 +1,54 @@
+"""How far the prior's scale may be off among units of some size.
+
+Small units say little about their own rates, so a prior learned mostly from large ones can miss
+them without any clear sign. Widening it by that possible error keeps their intervals honest.
+"""
+
+import numpy as np
+from scipy.special import softmax
+
+from countbayes.numerics import Array
+from countbayes.shrinkage.averaging import few_gammas
+from countbayes.shrinkage.averaging.few_gammas import Mode
+from countbayes.shrinkage.likelihood import total_log_likelihood
+from countbayes.shrinkage.rows import Rows
+
+_QUARTILES = [0.25, 0.5, 0.75]
+_SHIFTS = np.linspace(-0.9, 0.9, 19)
+"""The errors in log rate that are tried. Smaller ones than their spacing hardly harm coverage."""
+_SHIFT_SD = 0.25
+"""Of a quarter's error, where there is one: rates about a quarter higher or lower."""
+_CHANCE_OF_SHIFT = 0.4
+"""That a quarter has an error, beforehand. Less loses coverage, and more costs accuracy."""
+_SAFETY = 2.0
+"""A shifted quarter misses on one side only, so it needs more room than its mean square gives."""
+
+
+def scale_variance(modes: list[Mode], rows: Rows, sizes: Array) -> float:
+    """The largest mean squared error in log rate in any quarter of the rows, by their `sizes`.
+
+    A quarter counts only as far as its rows lean on the prior. `modes` were fitted to `rows`.
+    """
+    quarters = np.searchsorted(rows.quantiles(sizes, _QUARTILES), sizes)
+    if not quarters.any():
+        return 0.0
+    _, (mean,), (shape,) = modes[0].gammas
+    leaning = 1 / (1 + mean * rows.exposure / shape)
+    errors = []
+    for quarter in np.unique(quarters):
+        inside = quarters == quarter
+        error = _mean_square_shift(few_gammas.best(modes), rows.take(inside))
+        errors.append(error * np.average(leaning[inside], weights=rows.weights[inside]))
+    return float(_SAFETY * max(errors))
+
+
+def _mean_square_shift(mode: Mode, rows: Rows) -> float:
+    """The posterior mean square of a shift in the log rates of all these rows."""
+    gammas = mode.gammas
+    log_likelihoods = [
+        total_log_likelihood(gammas.scaled(factor), rows, mode.model.truncated)
+        for factor in np.exp(_SHIFTS)
+    ]
+    prior = _CHANCE_OF_SHIFT * softmax(-((_SHIFTS / _SHIFT_SD) ** 2) / 2)
+    prior[len(prior) // 2] += 1 - _CHANCE_OF_SHIFT
+    return float(softmax(np.log(prior) + log_likelihoods) @ _SHIFTS**2)
