@@ -48,7 +48,7 @@ def test_truncated_counts_from_an_earlier_fit(rows, split):
     seen = rows[rows["y"] > 0]
     fits = []
     for data in (split(seen), seen):
-        first = cb.shrink(data["y"], data["t"], prior="gamma")
+        first = cb.shrink(data["y"], data["t"], prior="gamma", truncated=False)
         fits.append(cb.shrink(data["y"], data["t"], prior="gamma", truncated=True, start=first))
     same_fit(*fits)
 
@@ -69,6 +69,19 @@ def test_posteriors_flags_and_predictions(rows, split, tmp_path):
     cb.save(fit.compute(), tmp_path / "fit")
     close(cb.load(tmp_path / "fit").ranks(), wanted.ranks())
     assert "6,000 Poisson rates" in repr(fit)
+
+
+def test_a_trend_with_its_flags_spread_and_reference(rows, split):
+    table = rows.assign(y=np.random.default_rng(0).poisson(3 * rows["t"] ** 0.7))
+    lazy = split(table)
+    fit, wanted = (cb.shrink(data["y"], data["t"]) for data in (lazy, table))
+    assert wanted.prior.trend.power == pytest.approx(-0.3, abs=0.05)
+    same_fit(fit, wanted)
+    close(fit.flag(above=3), wanted.flag(above=3)[["probability", "flagged"]])
+    close(fit.spread(), wanted.spread())
+    close(fit.reference, table["y"].sum() / table["t"].sum())
+    given = cb.shrink(lazy["y"], lazy["t"], prior=wanted.prior, reference=2)
+    assert given.reference == given.compute().reference == 2
 
 
 def test_a_row_of_no_weight_is_flagged_only_as_in_memory():
@@ -112,6 +125,7 @@ def test_columns_of_an_array(prior, form):
         (lambda d: cb.shrink(d["y"]).ranks(), r"ranks\(\) cannot run on Dask.*compute"),
         (lambda d: cb.shrink(d["y"]).check(), r"check\(\) cannot run on Dask.*compute"),
         (lambda d: cb.shrink(d["y"]).flag(), "one threshold"),
+        (lambda d: cb.shrink(d["y"][d["y"] > 0]), "has no zeros"),
         (lambda d: cb.shrink(d["y"]).predict(np.ones(6000)), "cannot run on Dask"),
         (lambda d: cb.save(cb.shrink(d["y"]), "unwritten"), r"on Dask; pass its .compute"),
         (lambda d: cb.report(cb.shrink(d["y"]), "unwritten"), r"on Dask; pass its .compute"),

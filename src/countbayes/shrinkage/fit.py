@@ -137,12 +137,12 @@ class ShrinkageFit(Result):
     def spread(self, level: float = 0.95) -> pd.Series:
         """The SD of the true rates between units: its `estimate`, `lower` and `upper`.
 
-        If the prior follows exposure, it is the SD among units of the typical exposure.
+        It sets chance aside, and includes what a trend in exposure explains.
         """
         return self._spread_of(Shards(self), level)
 
     def _spread_of(self, parts: "Shards[ShrinkageFit]", level: float) -> pd.Series:
-        sample = Sample.of(parts.derive(ShrinkageFit._levelled))
+        sample = Sample.of(parts.derive(attrgetter("_informative")))
         return spread(sample, self.prior.as_gammas(), self.truncated, level)
 
     @numerical

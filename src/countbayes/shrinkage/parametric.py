@@ -29,8 +29,12 @@ _LARGE_COUNT = 1e3
 """Past this, the kernel and the coefficient cancel too much to be added."""
 _LONGEST_STEP = 2.0
 """Shapes and weights have plateaus, on which a longer Newton step would be stranded."""
-_BLOCK_VALUES, _SMALLEST_BLOCK = 32_768, 4_096
-"""Work arrays of this size stay in cache, unless that would leave a block too few rows."""
+_TOLERANCE = 1e-11
+"""A climb ends when it can gain less log-likelihood than this."""
+_BLOCK_VALUES = 32_768
+"""Work arrays of this size stay in cache."""
+_SMALLEST_BLOCK = 4_096
+"""With fewer rows a block's overhead outweighs the cache."""
 _LOG_MEAN, _LOG_SHAPE, _LOG_WEIGHT, _POWER = range(4)
 """A part's own coordinates."""
 
@@ -87,7 +91,11 @@ class Model:
         return np.r_[pairs.ravel(), np.log(gammas.weights[:-1] / gammas.weights[-1]), power]
 
     def climb(
-        self, rows: Rows | Shards[Rows], starts: Array, penalty: Penalty | None = None
+        self,
+        rows: Rows | Shards[Rows],
+        starts: Array,
+        penalty: Penalty | None = None,
+        tolerance: float = _TOLERANCE,
     ) -> Maximum:
         """A column of `rows` with two axes has one line for each start; others are shared."""
         shards = rows if isinstance(rows, Shards) else Shards(rows)
@@ -100,7 +108,7 @@ class Model:
                 sums = [a + b for a, b in zip(sums, penalty(points), strict=True)]
             return sums[0], sums[1], sums[2]
 
-        return maximise_each(objective, starts, max_step=_LONGEST_STEP)
+        return maximise_each(objective, starts, max_step=_LONGEST_STEP, tolerance=tolerance)
 
     def best(self, sample: Sample, starts: Array) -> tuple[Gammas, bool]:
         """The highest maximum from the starts, found on compressed rows and polished on all."""

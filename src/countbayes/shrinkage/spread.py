@@ -11,7 +11,9 @@ from countbayes.shrinkage.parametric import Model, matched_point
 from countbayes.shrinkage.rows import Rows
 from countbayes.shrinkage.sample import Sample
 
-_MOST_ROUNDS, _CLOSE = 30, 1e-3
+_MOST_ROUNDS = 30
+"""A handful is usual; this only ends a cycle between two near values."""
+_CLOSE = 1e-3
 """The estimate sets the rows' weights, so it is repeated until it moves by less than this share."""
 
 
@@ -31,16 +33,18 @@ def _from_moments(sample: Sample, tails: Array) -> Array:
     if rows <= 1 or not events:
         return np.array([np.nan, 0, np.inf])
     unit = sample.unit
-    mean, variance = 1.0, 0.0
+    mean = 1.0
+    variance = 0.0
     for _ in range(_MOST_ROUNDS):
         counted, information = sample.shards.sum(_mean_sums, unit, variance / mean)
         mean = counted / information
         sums = sample.shards.sum(_square_sums, unit, mean, variance, information / mean)
-        squares, chance, per_variance, normal_noise, observed_noise = sums
-        previous, variance = variance, max((squares - chance) / per_variance, 0)
+        squares, chance, per_variance, gamma_noise, observed_noise = sums
+        previous = variance
+        variance = max((squares - chance) / per_variance, 0)
         if abs(variance - previous) <= _CLOSE * variance:
             break
-    degrees = 2 * (chance + variance * per_variance) ** 2 / max(normal_noise, observed_noise)
+    degrees = 2 * (chance + variance * per_variance) ** 2 / max(gamma_noise, observed_noise)
     ratios = special.chdtri(degrees, tails) / degrees
     # Counts that are steadier than chance still leave room for some spread.
     bounds = (np.array([squares, max(squares, chance)]) / ratios - chance) / per_variance
@@ -66,11 +70,13 @@ def _square_sums(
     residuals = rows.counts - expected
     # Taking the residual off its square removes the skew of small counts, and adds no bias.
     squares = precision * (residuals**2 - residuals) / count_variance
+    # A square's variance is 2 for normal rates, and more for gamma ones by their kurtosis.
+    square_variance = 2 + 6 * variance / mean**2
     terms = [
         squares,
         precision * left * expected / count_variance,
         precision**2 * left,
-        2 * precision**2 * left,
+        square_variance * precision**2 * left,
         (squares - precision * left) ** 2,
     ]
     return [rows.weights @ term for term in terms]

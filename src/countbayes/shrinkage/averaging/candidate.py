@@ -11,6 +11,9 @@ from countbayes.shrinkage.gammas import Gammas
 MEAN_DOUBT = 2.0
 """Gammas are widened by this multiple of the variance of their fitted mean: once for that
 variance, and once because each row has already drawn the mean toward itself."""
+EVIDENCE_TOLERANCE = 1e-17
+"""Laplace's formula errs by the root of a climb's tolerance, and would pass that on to the shares.
+At this one, rounding in the rows no longer shows in the result."""
 _NEGLIGIBLE_SHARE = 0.01
 """A model below this share would slow every posterior and hardly change one."""
 _SETTLED_SHARE = 0.95

@@ -10,7 +10,7 @@ from scipy.special import gammaln
 from countbayes.errors import InputError
 from countbayes.numerics import Array
 from countbayes.numerics.special import LOG_TWO_PI
-from countbayes.shrinkage.averaging.candidate import MEAN_DOUBT, Candidate
+from countbayes.shrinkage.averaging.candidate import EVIDENCE_TOLERANCE, MEAN_DOUBT, Candidate
 from countbayes.shrinkage.averaging.hyperprior import FLATTEST, Hyperprior
 from countbayes.shrinkage.averaging.starts import with_one_more
 from countbayes.shrinkage.compression import Compressed
@@ -55,7 +55,7 @@ class Mode(NamedTuple):
 def modes(model: Model, data: Compressed, starts: list[Gammas]) -> list[Mode]:
     """The distinct peaks that the starts lead to, the highest first."""
     points = np.array([model.point(start) for start in starts])
-    found = model.climb(data.rows, points, Hyperprior(model, data.sharpest))
+    found = model.climb(data.rows, points, Hyperprior(model, data.sharpest), EVIDENCE_TOLERANCE)
     order = np.argsort(-found.value, kind="stable")
     order = order[np.isfinite(found.value[order] + found.curvature[order].sum((1, 2)))]
     order = order[-np.diff(found.value[order], prepend=np.inf) > _SAME_PEAK]

@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from countbayes.inference.newton import Derivatives, Maximum, maximise_each
 from countbayes.numerics import Array
-from countbayes.shrinkage.averaging.candidate import MEAN_DOUBT, Candidate
+from countbayes.shrinkage.averaging.candidate import EVIDENCE_TOLERANCE, MEAN_DOUBT, Candidate
 from countbayes.shrinkage.averaging.rate_grid import GRID_SIZE, RateGrid
 from countbayes.shrinkage.gammas import Gammas
 from countbayes.shrinkage.likelihood import positive_table, scaled_likelihoods
@@ -83,7 +83,13 @@ def _climb(
         return value, gradient, curvature
 
     starts = np.tile(-np.hypot(1, places), (len(roots), 1))
-    return maximise_each(objective, starts, max_step=_LONGEST_STEP, max_evaluations=_MOST_STEPS)
+    return maximise_each(
+        objective,
+        starts,
+        max_step=_LONGEST_STEP,
+        tolerance=EVIDENCE_TOLERANCE,
+        max_evaluations=_MOST_STEPS,
+    )
 
 
 def _mixed(weights: Array, table: Array, row_weights: Array) -> Derivatives:

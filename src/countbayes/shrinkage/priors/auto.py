@@ -13,6 +13,8 @@ from countbayes.shrinkage.gammas import Gammas
 from countbayes.shrinkage.mixture import GammaMixture
 from countbayes.shrinkage.parametric import Model
 from countbayes.shrinkage.priors.base import Estimate, Problem, RatePrior
+from countbayes.shrinkage.rows import Rows
+from countbayes.shrinkage.trend import FLAT
 
 _GUARD_VARIANCE = 0.01
 """The guard adds at most this share to the prior's variance, so its SD stays honest."""
@@ -36,16 +38,28 @@ class Auto(RatePrior):
         data = problem.sample.resolved().scaled(unit)
         model = Model(1, problem.truncated)
         modes = few_gammas.grown(model, data)
-        trend = fit_trend(modes, data)
+        compares_sizes = not problem.truncated or _has_repeats(data.rows)
+        trend = fit_trend(modes, data) if compares_sizes else FLAT
         rows = trend.applied(data.rows)
         if trend.power:
             modes = few_gammas.grown(model, data._replace(rows=rows))
         candidates = [mode.candidate() for mode in modes]
         candidates += smooth_densities(rows, modes[0].gammas, problem.truncated)
         average = Average.of(candidates)
-        gammas = average.mixture().blurred(scale_variance(modes, rows, data.rows.exposure))
+        gammas = average.mixture()
+        if compares_sizes:
+            gammas = gammas.blurred(scale_variance(modes, rows, data.rows.exposure))
         prior = GammaMixture.from_gammas(_guarded(gammas, rows.weights.sum()).scaled(unit))
         return Estimate(prior.following(trend.in_units(1 / unit)), average.converged)
+
+
+def _has_repeats(rows: Rows) -> bool:
+    """Do most truncated counts exceed 1?
+
+    A 1 that could not have been 0 says next to nothing of its rate. Tables of mostly ones show
+    steep trends that vanish when their zeros are put back.
+    """
+    return bool(rows.quantiles(rows.counts, [0.5])[0] > 1)
 
 
 def _guarded(gammas: Gammas, rows: float) -> Gammas:
