@@ -42,7 +42,8 @@ class Hierarchy:
 
     @cached_property
     def _fine(self) -> Array:
-        return self.coarse[0] + _SPACING * np.arange(_REFINEMENT * (len(self.coarse) - 1) + 1)
+        size = _REFINEMENT * (len(self.coarse) - 1) + 1
+        return np.linspace(float(self.coarse[0]), float(self.coarse[-1]), size)
 
     @cached_property
     def _spline(self) -> Array:

@@ -105,7 +105,7 @@ def _log_likelihoods(counts: Any, totals: Array, grid: Grid, priors: Gammas) -> 
     for start, stop in zip(starts, [*starts[1:], len(values)], strict=True):
         own = priors.take(np.s_[:, start:stop])
         values[start:stop] += _of_entries(_view(counts, start, stop), grid.exposure, own)
-    for column in np.flatnonzero(totals > HUGE_TOTAL):
+    for column in np.flatnonzero(totals > HUGE_TOTAL).tolist():
         rows = column_rows(counts, column, grid.exposure).informative()
         values[column] = total_log_likelihood(priors.take(np.s_[:, column]), rows, False)
     return values

@@ -84,7 +84,7 @@ def profiles(counts: Any, grid: Grid) -> Profiles:
         log_mean = peaks[0].log_mean
     log_means, curvatures, values, converged = map(np.column_stack, zip(*peaks, strict=True))
     values += _coefficients(counts, shapes)
-    for column in np.flatnonzero(totals > HUGE_TOTAL):
+    for column in np.flatnonzero(totals > HUGE_TOTAL).tolist():
         values[column] = _summed_by_row(counts, column, grid, log_means[column])
     log_variances = -np.log(curvatures)
     log_evidence = values + log_variances / 2
