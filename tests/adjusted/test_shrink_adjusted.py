@@ -28,12 +28,14 @@ def test_a_gamma_prior_is_negative_binomial_regression(data):
     fit = cb.shrink_adjusted("observed ~ AFF", lip, exposure="expected", prior="gamma")
     theta, table = fit.prior.shapes[0], fit.summary()
     assert fit.log_likelihood == pytest.approx(-171.470256, abs=1e-6)
-    assert (theta, fit.prior.mean()) == (pytest.approx(2.98428, abs=1e-4), pytest.approx(1))
-    np.testing.assert_allclose(fit.coefficients()["estimate"], [-0.352769, 7.148155], atol=1e-4)
+    assert theta == pytest.approx(2.98428, abs=1e-4)
+    # A regression's intercept takes in the mean of the relative rates.
+    found = fit.coefficients()["estimate"] + [np.log(fit.prior.mean()), 0]
+    np.testing.assert_allclose(found, [-0.352769, 7.148155], atol=1e-4)
     regression = cb.regress("observed ~ AFF", lip, exposure="expected", method="mle")
     np.testing.assert_allclose(fit.coefficients()["sd"], regression.summary()["sd"][:2], rtol=0.01)
     np.testing.assert_allclose(
-        table["relative_rate"], (table["count"] + theta) / (table["expected"] + theta)
+        table["relative_rate"], (table["count"] + theta) / (table["expected"] + fit.prior.rates[0])
     )
 
 
@@ -57,7 +59,7 @@ def test_every_prior_recovers_the_slope_with_pooled_units(prior):
     fit = cb.shrink_adjusted("y ~ x", simulate(1, repeats=3), exposure="t", by="unit", prior=prior)
     slope = fit.coefficients().loc["x"]
     assert fit.converged
-    assert fit.prior.mean() == pytest.approx(1)
+    assert fit.exposure.sum() == pytest.approx(fit.counts.sum())
     assert slope["estimate"] == pytest.approx(0.5, abs=4 * slope["sd"])
     assert list(fit.flag(above=1).index) == list(fit.ranks().index) == list(range(300))
 
@@ -82,7 +84,7 @@ def test_pooled_likelihood_and_predictions_match_quadrature():
     )
     means = fit.predict({"unit": [3, 99], "x": [0, 0], "t": [2, 2]}).mean()
     np.testing.assert_allclose(
-        means, 2 * np.exp(intercept) * np.array([fit.posterior.mean()[3], 1])
+        means, 2 * np.exp(intercept) * np.array([fit.posterior.mean()[3], fit.prior.mean()])
     )
 
 
@@ -90,7 +92,8 @@ def test_pooled_likelihood_and_predictions_match_quadrature():
     ("formula", "by", "message"),
     [
         ("y ~ 0 + x", None, "intercept"),
-        ("y ~ x + I(2 * x)", None, "collinear"),
+        ("y ~ x", ["unit", "T"], "Did you mean 't'"),
+        ("y ~ x", 3, "list of names"),
         ("y ~ x", "Unit", "Did you mean 'unit'"),
         ("y ~ (1 | unit)", None, "by="),
     ],

@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import gammaln, xlogy
 
+from countbayes.inference.gaussian import Gaussian
 from countbayes.inference.newton import Derivatives
 from countbayes.numerics import Array
 from countbayes.regression.model.likelihood import Likelihood
@@ -20,6 +21,9 @@ from countbayes.regression.model.problem import Problem
 from countbayes.shrinkage.gammas import Gammas
 from countbayes.shrinkage.likelihood import log_marginal, map_posteriors
 from countbayes.shrinkage.rows import Collapsed, Rows
+
+_ROUNDING = 1e-13
+"""Exposures are held as logarithms, from which a population comes back this far from whole."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Units:
 
     @classmethod
     def of(cls, part: Problem, by: str | None) -> "Units":
+        """Each label of the grouping `by` is a unit; without it, each row is."""
         rows = part.observed.rows
         if by is not None:
             return cls(part.likelihood, rows.groups[by], rows.levels[by])
@@ -40,10 +45,12 @@ class Units:
 
     @property
     def size(self) -> int:
+        """The number of units."""
         return len(self.labels)
 
     @cached_property
     def counts(self) -> Array:
+        """Each unit's total count."""
         return self.total(self.likelihood.counts)
 
     @cached_property
@@ -54,31 +61,44 @@ class Units:
         )
 
     def total(self, values: Array) -> Array:
+        """From a value a row to their sum in each unit."""
         return np.bincount(self.codes, values, self.size).astype(float, copy=False)
 
     def means(self, point: Array) -> Array:
+        """Each row's expected count, at a relative rate of 1."""
         return np.asarray(np.exp(self.likelihood.predictors(point)[0]))
 
     def exposure(self) -> Array:
+        """Each unit's total exposure."""
         offset = self.likelihood.offsets[0]
-        return self.total(self.likelihood.row_weights if offset is None else np.exp(offset))
+        totals = self.total(self.likelihood.row_weights if offset is None else np.exp(offset))
+        whole = np.rint(totals)
+        return np.where(np.abs(totals - whole) < _ROUNDING * whole, whole, totals)
 
     def against_expected(self, point: Array) -> Collapsed:
         """Each unit's count, with its expected count as the exposure."""
         totals = Rows(self.counts, self.total(self.means(point)), np.ones(self.size))
         return Collapsed.of(totals, self.labels)
 
-    def level_information(self, point: Array, variance: float) -> list[float]:
-        """About the log of the overall level, when relative rates have this variance."""
-        expected = self.total(self.means(point))
-        return [np.sum(expected / (1 + expected * variance))]
+    def level_information(self, point: Array, prior: Gammas) -> list[float]:
+        """About the log of the overall level, when relative rates vary as under `prior`."""
+        expected = prior.mean() * self.total(self.means(point))
+        return [np.sum(expected / (1 + expected * (prior.std() / prior.mean()) ** 2))]
 
-    def column_moments(self, point: Array) -> list[Any]:
-        """The number of units, and their sums of each one's average x and x x'."""
-        design, means = self.likelihood.designs[0], self.means(point)
-        expected = self.total(means)
-        shares = means / expected[self.codes]
-        return [np.count_nonzero(expected), design.transpose_times(shares), design.gram(shares)]
+    def column_sums(self, point: Array) -> list[Any]:
+        """The total expected count, and the design's columns summed with it as their weight."""
+        means = self.means(point)
+        return [means.sum(), self.likelihood.designs[0].transpose_times(means)]
+
+    def log_variances(self, gaussian: Gaussian, centre: Array) -> Array:
+        """Of each unit's log expected count, less that of a row whose columns are `centre`."""
+        means = self.means(gaussian.mean)
+        shares = means / self.total(means)[self.codes]
+        variances = np.zeros(self.size)
+        for direction in gaussian.root.T:
+            moves = self.likelihood.designs[0].times(direction) - centre @ direction
+            variances += self.total(shares * moves) ** 2
+        return variances
 
     def within(self, point: Array) -> float:
         """The multinomial log probability of the rows' counts, given their units' totals."""
@@ -87,6 +107,7 @@ class Units:
         return float(gammaln(self.counts + 1).sum() + rows.sum())
 
     def derivatives(self, point: Array, prior: Gammas) -> Derivatives:
+        """The log-likelihood of the coefficients, with its gradient and curvature."""
         design, counts = self.likelihood.designs[0], self.likelihood.counts
         linear = self.likelihood.predictors(point)[0]
         means = np.exp(linear)

@@ -1,31 +1,36 @@
 """Adjusted fits as plain data, and back. The keys are the file format: see docs/saving.md."""
 
-from countbayes.adjusted.fit import AdjustedFit
+import numpy as np
+
+from countbayes.adjusted.fit import AdjustedFit, Adjustment
 from countbayes.interop import saved_regression
 from countbayes.interop.saved_regression import Saved, pick
 from countbayes.interop.saved_shrinkage import dump_fit, load_fit
+from countbayes.regression.methods.laplace import LaplaceEstimate
 
 
 def dump_adjusted(fit: AdjustedFit) -> Saved:
-    return (
-        dump_fit(fit)
-        | pick(fit, "by", "recipe")
-        | {
-            "estimate": saved_regression.dump_estimate(fit._parameters),
-            "reader": saved_regression.dump_reader(fit._reader),
-            "unit_exposure": fit._unit_exposure,
-            "within_units": fit._within_units,
-        }
-    )
+    """The shrinkage of the relative rates, with the regression behind their expected counts."""
+    adjustment = fit._adjustment
+    own = {
+        "estimate": saved_regression.dump_estimate(adjustment.parameters),
+        "reader": saved_regression.dump_reader(adjustment.reader),
+        "unit_exposure": fit._unit_exposure,
+        "unusual_variances": fit._unusual_variances,
+        "within_units": fit._within_units,
+    }
+    return dump_fit(fit) | pick(adjustment, "by", "recipe", "has_prior") | own
 
 
 def load_adjusted(saved: Saved) -> AdjustedFit:
-    return AdjustedFit.adjusting(
-        load_fit(saved),
-        saved["by"],
-        saved["recipe"],
-        saved_regression.load_estimate(saved["estimate"]),
-        saved_regression.load_reader(saved["reader"]),
-        saved["unit_exposure"],
-        saved["within_units"],
-    )
+    """The inverse of `dump_adjusted`. Format 1 had no `has_prior` or `unusual_variances`."""
+    parameters = saved_regression.load_estimate(saved["estimate"])
+    if not isinstance(parameters, LaplaceEstimate):
+        raise TypeError("the coefficients are not a Laplace fit")
+    reader = saved_regression.load_reader(saved["reader"])
+    has_prior = saved.get("has_prior", False)
+    adjustment = Adjustment(saved["by"], saved["recipe"], parameters, reader, has_prior)
+    exposure = saved["unit_exposure"]
+    variances = saved.get("unusual_variances", np.zeros(len(exposure)))
+    within = saved["within_units"]
+    return AdjustedFit.adjusting(load_fit(saved), adjustment, exposure, variances, within)

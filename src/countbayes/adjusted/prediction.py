@@ -1,0 +1,151 @@
+"""Future counts of rows that share their unit's rate, and the errors of the coefficients."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from countbayes.errors import InputError
+from countbayes.numerics import Array
+from countbayes.numerics.special import POISSON_THETA
+from countbayes.numerics.threads import numerical, slices
+from countbayes.predictive import Components, CountDistribution
+from countbayes.regression.data.design import Design
+from countbayes.shrinkage.posterior import RatePosterior
+
+_TOTAL_DRAWS = 40_000
+"""As for the totals of other models."""
+_SIMULATED_UNITS = 200
+"""The most variable ones. The sum of the others is smooth enough to be taken for a gamma."""
+_BLOCK_VALUES = 262_144
+"""Work arrays of this size stay in cache."""
+
+
+class Doubt(NamedTuple):
+    """The error of each row's log mean is `damping` · x' `root` z, for one standard normal z.
+
+    Every row has a `damping` and one of the `variances`; `design` has the `complete` ones.
+    """
+
+    design: Design
+    complete: Array
+    root: Array
+    damping: Array
+    variances: Array
+
+    def factors(self, white: Array) -> Array:
+        """Lognormal, of mean 1 and these variances: shape (row, draw), from (direction, draw)."""
+        errors = np.zeros((len(self.complete), white.shape[1]))
+        errors[self.complete] = self.design.times(self.root @ white)
+        spreads = np.log1p(self.variances)[:, None]
+        scales = self.damping[:, None] * np.sqrt(np.nan_to_num(spreads / self.variances[:, None]))
+        return np.asarray(np.exp(scales * errors - spreads / 2))
+
+    def of_sum(self, means: Array) -> float:
+        """The variance of the log of the rows' total, to first order."""
+        gradient = self.design.transpose_times((means * self.damping)[self.complete])
+        return float(np.nan_to_num(np.sum((gradient @ self.root / means.sum()) ** 2)))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class UnitCounts(CountDistribution):
+    """Rows whose totals and joint draws take each unit's rate, and the coefficients, once."""
+
+    _units: Array
+    """Each row's place in `_pooled`."""
+    _shares: Array
+    """Each row's share of its unit's expected count; NaN if it lacks a value."""
+    _pooled: CountDistribution
+    """Each unit's total, at the fitted coefficients."""
+    _doubt: Doubt
+
+    @classmethod
+    def of(cls, rates: RatePosterior, places: Array, means: Array, doubt: Doubt) -> "UnitCounts":
+        """`places` are the rows' units in `rates`, or new ones; `means` their expected counts."""
+        plain = rates.counts_at(means, places)
+        present, units = np.unique(places, return_inverse=True)
+        totals = np.bincount(units, np.nan_to_num(means))
+        return cls(
+            partial(_blurred, plain, doubt.variances),
+            plain.rows,
+            plain.width,
+            shared=False,
+            _units=units,
+            _shares=means / np.where(totals > 0, totals, 1)[units],
+            _pooled=rates.counts_at(totals, present),
+            _doubt=doubt,
+        )
+
+    def _simulate(self, positions: Array, common: Array, rng: np.random.Generator) -> Array:
+        units = np.arange(self._pooled.rows)
+        draws = []
+        for part in slices(len(common), _BLOCK_VALUES // max(self.rows, 1)):
+            count = len(common[part])
+            means = self._draw_means(units, count, rng)[self._units] * self._shares[:, None]
+            means *= self._doubt.factors(rng.standard_normal((self._doubt.root.shape[1], count)))
+            draws.append(Components(means[positions]).sample(rng))
+        return np.hstack(draws)
+
+    def _draw_means(self, units: Array, count: int, rng: np.random.Generator) -> Array:
+        """Poisson means of some units' totals, with shape (unit, draw)."""
+        means = np.empty((len(units), count))
+        for part in slices(len(units), _BLOCK_VALUES // max(self.width, count)):
+            mixtures = self._pooled.components(units[part])
+            edges = np.cumsum(np.asarray(mixtures.weights), axis=1)
+            uniform = rng.random(means[part].shape)
+            passed = (edge[:, None] <= uniform for edge in edges.T[:-1])
+            chosen = mixtures.pick(sum(passed, np.zeros(uniform.shape, dtype=np.intp)))
+            means[part] = chosen.mean * _unit_gamma(1 / chosen.theta, uniform.shape, rng)
+        return means
+
+    @numerical
+    def total(self) -> CountDistribution:
+        """The distribution of the rows' sum, as a distribution with one row.
+
+        For one unit it needs no simulation. Otherwise it rests on 40,000 seeded draws of the 200
+        most variable units' rates; any others enter through their mean and variance.
+        """
+        if not self.rows:
+            raise InputError("There are no rows to add up.")
+        if not (known := np.isfinite(self._shares)).all():
+            raise InputError(
+                f"The row at position {np.argmin(known)} has a missing value or an infinite mean. "
+                "Remove it."
+            )
+        means = self._pooled.mean()
+        variance = self._doubt.of_sum(means[self._units] * self._shares)
+        if self._pooled.rows == 1:
+            components = partial(_blurred, self._pooled, np.array([variance]))
+            return CountDistribution(components, 1, self.width, shared=False)
+        rng = np.random.default_rng(0)
+        sums = self._summed_means(means, rng) * _unit_gamma(variance, _TOTAL_DRAWS, rng)
+        sums *= np.nan_to_num(means.sum() / sums.mean())
+        return CountDistribution(partial(_poissons, sums), 1, _TOTAL_DRAWS, shared=True)
+
+    def _summed_means(self, means: Array, rng: np.random.Generator) -> Array:
+        variances = np.maximum(self._pooled.std() ** 2 - means, 0)
+        widest, rest = np.split(np.argsort(-variances, kind="stable"), [_SIMULATED_UNITS])
+        mean = means[rest].sum()
+        spread = np.nan_to_num(variances[rest].sum() / mean**2)
+        others = mean * _unit_gamma(spread, _TOTAL_DRAWS, rng)
+        return np.asarray(others + self._draw_means(widest, _TOTAL_DRAWS, rng).sum(0))
+
+
+def _unit_gamma(
+    variance: Array | float, size: int | tuple[int, ...], rng: np.random.Generator
+) -> Array:
+    """Draws of mean 1."""
+    shape = np.minimum(np.divide(1.0, variance), POISSON_THETA)
+    return np.asarray(rng.standard_gamma(shape, size) / shape)
+
+
+def _blurred(plain: CountDistribution, variances: Array, positions: Array) -> Components:
+    """With each row's mean times an independent factor of its variance."""
+    found = plain.components(positions)
+    spread = 1 / found.theta + variances[positions, None] * (1 + 1 / found.theta)
+    return found._replace(theta=1 / spread)
+
+
+def _poissons(means: Array, _: Array) -> Components:
+    return Components(means[None])
