@@ -97,10 +97,10 @@ def test_a_shrinkage_in_the_browser(towns, browse, tmp_path):
     page = browse(cb.report(fit, tmp_path / "report.html"))
     assert_sound(page, towns.index)
     for side in ("above", "below"):
-        count = fit.flag(**{side: fit.prior.mean()})["flagged"].sum()
-        assert f"{count} units stand out {side} the average rate" in page
+        count = fit.flag(**{side: fit.reference})["flagged"].sum()
+        assert f"{count} units stand out {side} the reference rate" in page
         assert texts(page, "td").count(side) == count
-    doubtful = fit.flag(below=fit.prior.mean()).query("flagged")["probability"].min()
+    doubtful = fit.flag(below=fit.reference).query("flagged")["probability"].min()
     assert f"{doubtful:.4g}" in texts(page, "td")
 
 
@@ -108,7 +108,7 @@ def test_an_adjusted_fit_in_the_browser(towns, browse, tmp_path):
     fit = cb.shrink_adjusted("y ~ x", towns, exposure="years", prior="gamma")
     page = browse(cb.report(fit, tmp_path / "report.html", above=2, fdr=0.01))
     assert_sound(page, towns.index)
-    assert "4 units stand out above 2, at a false discovery rate of 1%." in page
+    assert "4 units stand out above a relative rate of 2, at a false discovery rate of 1%." in page
     tokyo = f"東京: relative rate {fit.summary().loc['東京', 'relative_rate']:.4g},"
     assert any(line.startswith(tokyo) for line in texts(page, "li"))
     assert f"{np.exp(fit.coefficients().loc['x', 'estimate']):.4g}" in texts(page, "td")

@@ -35,7 +35,9 @@ def shrink(
     adjust: Annotated[
         str | None, option("TERMS", 'Allow for covariates, such as "age + C(region)".')
     ] = None,
-    by: Annotated[str | None, option("COLUMN", "Pool the rows of each unit.")] = None,
+    by: Annotated[
+        list[str] | None, option("COLUMN", "Pool the rows of each unit. May be repeated.")
+    ] = None,
     weights: Weights = None,
     prior: Annotated[
         str,
@@ -46,10 +48,24 @@ def shrink(
         ),
     ] = "auto",
     truncated: Annotated[
-        bool, typer.Option("--truncated", help="Rows with a count of 0 were never recorded.")
-    ] = False,
-    above: Annotated[float | None, option("RATE", "Flag the rows whose rate is higher.")] = None,
-    below: Annotated[float | None, option("RATE", "Flag the rows whose rate is lower.")] = None,
+        bool | None,
+        typer.Option(
+            "--truncated/--no-truncated",
+            help="Whether rows with a count of 0 were never recorded. Needed if zeros seem lost.",
+        ),
+    ] = None,
+    reference: Annotated[
+        float | None, option("RATE", "The rate to compare with; by default, the population's.")
+    ] = None,
+    above: Annotated[
+        str | None,
+        option(
+            "RATE",
+            "Flag the rows whose rate is higher than a number, or than 'reference'. "
+            "With --adjust it is a relative rate, where 1 is as expected.",
+        ),
+    ] = None,
+    below: Annotated[str | None, option("RATE", "The same for rates that are lower.")] = None,
     fdr: Annotated[float, option("P", "The false discovery rate among flagged rows.")] = 0.05,
     ranks: Annotated[bool, typer.Option("--ranks", help="Add ranks with intervals.")] = False,
     level: Level = 0.95,
@@ -71,11 +87,12 @@ def shrink(
     """
     with guarded(), connected(scheduler, file):
         from countbayes.cli import files, shrink_job
+        from countbayes.cli.flags import Flags
 
         source = files.Source(file, encoding, separator, decimal, sheet, keep_totals)
         output = files.Output(printed, out, level, save, report)
-        shrink_job.run(
-            source, output, count=count, exposure=exposure, ids=ids or [],
-            weights=weights, prior=prior, truncated=truncated, above=above, below=below, fdr=fdr,
-            ranks=ranks, adjust=adjust, by=by,
-        )  # fmt: skip
+        model = shrink_job.Model(
+            count, exposure, weights, prior, truncated, reference, adjust, by or []
+        )
+        flags = Flags.of(above, below, fdr)
+        shrink_job.run(source, output, model, flags, ids=ids or [], ranks=ranks)

@@ -9,12 +9,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.stats import poisson
 
+from countbayes.adjusted.fit import AdjustedFit
 from countbayes.errors import InputError, check_limit, check_whole, tail_probabilities
 from countbayes.plot import style
 from countbayes.shrinkage.fit import ShrinkageFit
 from countbayes.tables.columns import numeric_column
 
 _A_FIT = "a fit from cb.shrink"
+_SIDES = {"above": ("^", style.RED), "below": ("v", style.COLOURS[2])}
+"""The marker and colour of the rows that are flagged on each side."""
 
 
 def shrinkage(fit: ShrinkageFit, *, true_rates: Any = None) -> Figure:
@@ -46,23 +49,29 @@ def compare_means(fits: Mapping[str, ShrinkageFit]) -> Figure:
 def funnel(
     fit: ShrinkageFit, *, above: float | None = None, below: float | None = None, fdr: float = 0.05
 ) -> Figure:
-    """Raw rates by exposure, inside the limits that chance alone would give around the mean rate.
+    """Raw rates by exposure, inside the limits that chance would give around `fit.reference`.
 
-    With `above` or `below`, the rows that `fit.flag` picks are marked.
+    With `above` or `below`, the rows that `fit.flag` picks are marked. An adjusted fit shows
+    counts over expected counts, which is the scale of its thresholds.
     """
-    table = style.expect(fit, ShrinkageFit, _A_FIT).summary()
-    flagged = np.zeros(len(table), dtype=bool)
-    if above is not None or below is not None:
-        flagged = fit.flag(above=above, below=below, fdr=fdr)["flagged"].to_numpy()
-    exposure, raw = table["exposure"].to_numpy(), table["raw_rate"].to_numpy()
-    seen, centre = exposure > 0, float(fit.prior.mean())
-    axes = style.single("Exposure", "Raw rate")
-    style.points(axes, exposure[seen & ~flagged], raw[seen & ~flagged])
-    if flagged.any():
-        side = f"below {below:g}" if above is None else f"above {above:g}"
-        label = f"{side}, at a false discovery rate of {100 * fdr:g}%"
-        rows = seen & flagged
-        axes.plot(exposure[rows], raw[rows], "^", color=style.RED, markersize=5, label=label)
+    is_adjusted = isinstance(style.expect(fit, ShrinkageFit, _A_FIT), AdjustedFit)
+    exposure, centre = fit.exposure, fit.reference
+    seen = exposure > 0
+    raw = fit.counts / np.where(seen, exposure, 1)
+    thresholds = {side: at for side, at in (("above", above), ("below", below)) if at is not None}
+    flagged = {
+        side: fit.flag(**{side: at}, fdr=fdr)["flagged"].to_numpy() & seen
+        for side, at in thresholds.items()
+    }
+    titles = ("Expected count", "Count / expected") if is_adjusted else ("Exposure", "Raw rate")
+    axes = style.single(*titles)
+    others = ~np.any([~seen, *flagged.values()], axis=0)
+    style.points(axes, exposure[others], raw[others])
+    for side, rows in flagged.items():
+        marker, colour = _SIDES[side]
+        label = f"{side} {thresholds[side]:.4g}, false discovery rate {100 * fdr:g}%"
+        if rows.any():
+            axes.plot(exposure[rows], raw[rows], marker, color=colour, markersize=5, label=label)
     top = 1.1 * max(raw[seen].max(), centre) or 1.0
     grid = np.geomspace(exposure[seen].min() / 1.2, exposure[seen].max() * 1.2, 200)
     for level, dashes in ((0.95, "--"), (0.998, ":")):
@@ -72,14 +81,18 @@ def funnel(
         # Where even one event is unlikely the upper limit would bend back toward zero.
         upper = np.maximum.accumulate(upper[::-1])[::-1]
         axes.plot(grid, upper, label=f"{100 * level:g}% limits", **look)
-    axes.axhline(centre, color=style.GREY, linewidth=1, label="mean rate")
+    axes.axhline(centre, **_reference_line(fit))
     axes.set(xscale="log" if grid[-1] > 30 * grid[0] else "linear", ylim=(-0.03 * top, top))
     return style.finish(axes)
 
 
 def ranked_intervals(fit: ShrinkageFit, *, most: int = 60, level: float = 0.95) -> Figure:
-    """Intervals from the highest rate down. Beyond `most` rows, only the two ends are drawn."""
-    table = style.expect(fit, ShrinkageFit, _A_FIT).summary(level=level)
+    """Intervals from the highest rate down. Beyond `most` rows, only the two ends are drawn.
+
+    An adjusted fit shows its relative rates, by which it ranks and flags.
+    """
+    plain = fit.relative if isinstance(fit, AdjustedFit) else fit
+    table = style.expect(plain, ShrinkageFit, _A_FIT).summary(level=level)
     table = table.sort_values("estimate", ascending=False, kind="stable")
     rows, half = len(table), check_whole("most", most, 2) // 2
     check_limit("labelled rows", min(rows, most), 500, "Lower most=.")
@@ -87,11 +100,16 @@ def ranked_intervals(fit: ShrinkageFit, *, most: int = 60, level: float = 0.95) 
     if rows > most:
         table = pd.concat([table.head(half), table.tail(half)])
         y = f"Top and bottom {half} of {rows:,} units"
-    axes = style.interval_rows(table, f"Shrunken rate and {100 * level:g}% interval", y)
+    rate = "Shrunken rate" if plain is fit else "Relative rate"
+    axes = style.interval_rows(table, f"{rate} and {100 * level:g}% interval", y)
     if rows > most:
         axes.axhline(half - 0.5, color=style.GREY, linestyle=":", linewidth=1)
-    axes.axvline(float(fit.prior.mean()), color=style.GREY, linewidth=1, label="mean rate")
+    axes.axvline(fit.reference, **_reference_line(fit))
     return style.finish(axes)
+
+
+def _reference_line(fit: ShrinkageFit) -> dict[str, Any]:
+    return {"color": style.GREY, "linewidth": 1, "label": f"reference, {fit.reference:.4g}"}
 
 
 def _limit(q: float, mean: Any) -> Any:

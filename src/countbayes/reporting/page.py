@@ -15,6 +15,7 @@ from countbayes.regression.results.fit import RegressionFit
 from countbayes.reporting import rates, regression
 from countbayes.reporting.content import Bullets, Facts
 from countbayes.shrinkage.fit import ShrinkageFit
+from countbayes.tables.paths import expanded
 from countbayes.tables.writing import write_whole
 
 
@@ -34,7 +35,7 @@ def report(
 
     `source` is the command or code that made the fit, shown as given. For rates, units stand out
     `above` or `below` a threshold at the false discovery rate `fdr`; by default, on either side of
-    the average rate.
+    `fit.reference`.
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must name a file, such as 'report.html', not {path!r}.")
@@ -73,6 +74,6 @@ def report(
             "How the fit was made": [Bullets(fit.heading()), Facts(origin), *content.method],
         },
     )
-    target = Path(path).expanduser()
+    target = expanded(path)
     write_whole(page.encode(errors="replace"), target)
     return target

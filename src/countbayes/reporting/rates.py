@@ -20,21 +20,23 @@ _MOST_NAMED, _AT_EACH_END = 5, 50
 def describe(
     fit: ShrinkageFit, level: float, above: float | None, below: float | None, fdr: float
 ) -> Content:
+    """Without a threshold, units stand out on either side of the fit's reference."""
     adjusted = isinstance(fit, AdjustedFit)
     plain = fit.relative if isinstance(fit, AdjustedFit) else fit
-    rate, mean = "relative rate" if adjusted else "rate", float(fit.prior.mean())
+    rate = "relative rate" if adjusted else "rate"
     if above is None and below is None:
-        above, below = mean, mean or None
+        above = fit.reference
+        below = fit.reference or None  # nothing lies below 0
     sides = {side: at for side, at in {"above": above, "below": below}.items() if at is not None}
     units = plain.summary(level).assign(flag="", probability=np.nan)
-    findings: list[Block] = [_overview(fit, rate)]
+    findings: list[Block] = [_overview(fit, rate), _spread(fit, rate, level)]
     for side, at in sides.items():
-        flagged, probability = _flags(plain, side, at, fdr)
-        # A doubtful unit can be on both lists; the table shows its likelier side.
+        flagged, probability = _flags(fit, side, at, fdr)
+        # Thresholds that overlap can put a unit on both lists; the table shows its likelier side.
         likelier = flagged & ~(units["probability"].to_numpy() >= probability)
         units.loc[likelier, "flag"] = side
         units.loc[likelier, "probability"] = probability[likelier]
-        threshold = f"the average {rate} of {number(at)}" if at == mean else f"{number(at)}"
+        threshold = f"{'the reference' if at == fit.reference else 'a'} {rate} of {number(at)}"
         findings += _standing_out(units[flagged], side, threshold, rate, level, fdr)
     findings.append(
         f"Of the units that stand out, at most {percent(fdr)} are expected to be false alarms if "
@@ -47,7 +49,7 @@ def describe(
         title=f"Rates of {counted(len(units), 'unit')}",
         warnings=warnings,
         findings=findings,
-        plots=_plots(plain, adjusted, level, dict([next(iter(sides.items()))]), fdr),
+        plots=_plots(fit, plain, level, sides, fdr),
         checks=checked,
         estimates=[_units(units, adjusted, level)],
         method=[_options(fit), *_prior(fit.prior, rate)],
@@ -79,13 +81,41 @@ def _overview(fit: ShrinkageFit, rate: str) -> str:
             "A relative rate is a unit's rate over the rate that its covariates predict, so 1 is "
             "as expected."
         )
-    if fit.truncated:
-        meaning += " The average and spread include the units that were never seen, with no count."
+    reference = f"The reference is {number(fit.reference)}, as it was given."
+    if fit._given_reference is None:
+        unseen = ", counting the units that were never seen" * fit.truncated
+        total = "expected count" if isinstance(fit, AdjustedFit) else "exposure"
+        reference = (
+            f"The reference is the population's {rate} of {number(fit.reference)}: the total count "
+            f"over the total {total}{unseen}."
+        )
     return (
-        f"{meaning} With chance set aside, {rate}s average {number(fit.prior.mean())} and vary "
-        f"between units with a standard deviation of {number(fit.prior.std())}. Each estimate "
-        "draws on the other units, and the more so the less data the unit has of its own."
+        f"{meaning} {reference} Each estimate draws on the other units, and the more so the less "
+        "data the unit has of its own."
     )
+
+
+def _spread(fit: ShrinkageFit, rate: str, level: float) -> str:
+    estimate, lower, upper = fit.spread(level)
+    if np.isnan(estimate):
+        return f"There is too little data to say how much {rate}s vary between units."
+    trend, among = fit.prior.trend, "units"
+    sentences = []
+    if trend.power:
+        size = "expected count" if isinstance(fit, AdjustedFit) else "exposure"
+        among = f"units of the typical {size}, {number(trend.typical)},"
+        sentences.append(
+            f"Larger units have {'higher' if trend.power > 0 else 'lower'} {rate}s: twice the "
+            f"{size} goes with a {rate} {100 * abs(2**trend.power - 1):.2g}% "
+            f"{'higher' if trend.power > 0 else 'lower'}, and the estimates allow for that."
+        )
+    sentences.append(
+        f"With chance set aside, {rate}s vary between {among} with a standard deviation of "
+        f"{number(estimate)} ({percent(level)} interval {number(lower)} to {number(upper)})."
+    )
+    if lower == 0:
+        sentences.append("Chance alone could explain the differences between them.")
+    return " ".join(sentences)
 
 
 def _standing_out(
@@ -107,16 +137,16 @@ def _standing_out(
 
 
 def _plots(
-    fit: ShrinkageFit, adjusted: bool, level: float, side: dict[str, float], fdr: float
+    fit: ShrinkageFit, plain: ShrinkageFit, level: float, sides: dict[str, float], fdr: float
 ) -> list[Block]:
-    scale = " Rates are relative, and the exposure is the expected count." * adjusted
+    scale = "" if plain is fit else " Rates are relative to what the covariates predict."
+    units = "units of the typical size" if fit.prior.trend.power else "units"
     figures = {
         "Units from the highest estimate down.": plot.ranked_intervals(fit, most=40, level=level),
-        "Raw rates, with the limits that chance alone would give if all units shared one rate.": (
-            plot.funnel(fit, above=side.get("above"), below=side.get("below"), fdr=fdr)
-        ),
-        "How far each raw rate moved: points on the dashed line did not.": plot.shrinkage(fit),
-        "The estimated distribution of rates across units (the prior).": plot.prior_density(fit),
+        "Raw rates, with the limits that chance alone would give if every unit had the reference "
+        "rate.": plot.funnel(fit, **sides, fdr=fdr),
+        "How far each raw rate moved: points on the dashed line did not.": plot.shrinkage(plain),
+        f"The estimated distribution of rates across {units} (the prior).": plot.prior_density(fit),
     }
     return [picture(figure, caption + scale) for caption, figure in figures.items()]
 
