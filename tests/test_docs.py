@@ -242,6 +242,7 @@ def test_every_name_that_a_page_mentions_exists(page):
 def test_the_command_line_page_has_exactly_the_options():
     root = typer.main.get_command(app)
     parameters = [p for command in (root, *root.commands.values()) for p in command.params]
-    options = {name for p in parameters for name in p.opts if name.startswith("--")}
+    names = (name for p in parameters for name in (*p.opts, *p.secondary_opts))
+    options = {name for name in names if name.startswith("--")}
     documented = set(re.findall(r"--[a-z][a-z-]*", text(DOCS / "command-line.md")))
     assert documented == options | {"--help"}

@@ -187,8 +187,16 @@ def columns(prior: str, width: int, dense: bool, rows: int) -> Race:
 def adjusted_gamma(rows: int) -> Race:
     problem = inputs.regression("long tails", rows)
     fit = partial(_negative_binomial, problem.counts, problem.design, None)
+
+    def ours() -> Any:
+        found = cb.shrink_adjusted(problem.formula, problem.table, prior="gamma")
+        table = found.coefficients()
+        # A regression's intercept takes in the mean of the relative rates.
+        table.loc["Intercept", "estimate"] += np.log(found.prior.mean())
+        return table
+
     return Race(
-        lambda: cb.shrink_adjusted(problem.formula, problem.table, prior="gamma").coefficients(),
+        ours,
         optimisers(lambda method: fit(method)[:-1]),
         agree=same_coefficients,
     )

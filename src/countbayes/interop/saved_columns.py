@@ -15,6 +15,7 @@ from countbayes.tables.frames import is_dask
 
 
 def dump_columns(fits: ColumnFits) -> Saved:
+    """The matrix, and each column's summary and prior."""
     if is_dask(fits._matrix):
         raise InputError(
             "Fits of a Dask array cannot be saved, as the file would hold all its counts. Write "
@@ -40,6 +41,8 @@ def _failed() -> Estimate:
 
 
 def load_columns(saved: Saved) -> ColumnFits:
+    """The inverse of `dump_columns`."""
+
     def column(part: Saved) -> ColumnFit:
         mean, sd, log_likelihood, converged = part["summary"]
         if part["estimate"] is None:

@@ -13,6 +13,7 @@ from countbayes.tables import columns as checked
 
 
 def column_rows(matrix: Any, column: int, exposure: Array) -> Rows:
+    """One CSC column, with its zeros."""
     counts, entries = np.zeros(len(exposure)), slice(*matrix.indptr[column : column + 2])
     counts[matrix.indices[entries]] = matrix.data[entries]
     return Rows(counts, exposure, np.ones(len(exposure)))
@@ -72,6 +73,7 @@ def checked_matrix(matrix: Any) -> tuple[Any, pd.Index, pd.Index | None]:
 
 
 def check_entries(counts: Any, exposure: Array, names: pd.Index, labels: pd.Index | None) -> None:
+    """Refuse, by column and row, a count that is no count or that has no exposure."""
     if not exposure.any():
         raise InputError("No row has a positive exposure. Give one.")
     bad = ~((counts.data > 0) & (counts.data < np.inf)) | (exposure == 0)[counts.indices]

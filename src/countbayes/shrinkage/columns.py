@@ -110,6 +110,7 @@ class ColumnFits(Result):
 
     @property
     def converged(self) -> bool:
+        """Whether every column's fit did."""
         return all(fit.converged for fit in self._fits)
 
     def summary(self) -> pd.DataFrame:
@@ -120,6 +121,7 @@ class ColumnFits(Result):
         return frame.assign(status=np.select(cases, ["failed", "not_converged", "all_zero"], "ok"))
 
     def heading(self) -> list[str]:
+        """The lines that are printed above the summary."""
         troubled = sum(not fit.converged for fit in self._fits)
         size = f"{len(self):,} columns of {len(self.exposure):,} rows"
         problems = [f"{troubled:,} columns did NOT CONVERGE."] * bool(troubled)
