@@ -128,6 +128,18 @@ def test_intervals_of_totals_cover(level, known, monkeypatch):
     assert np.sqrt(np.mean(np.square(errors))) == approx(1, abs=0.25)
 
 
+def test_a_forecast_has_the_error_of_its_trend():
+    """Where sites differ far more than chance, they might as well be a regression's levels."""
+    table = sites(0, 20, level=300, shape=2)
+    future = table.drop_duplicates("site").assign(year=2010)
+    found = adjusted(table, "y ~ x + year", by="site").predict(future)
+    options = {"family": "poisson", "method": "mle"}
+    wanted = cb.regress("y ~ C(site) + year", table, **options).predict(future)
+    assert found.std() == approx(wanted.std(), rel=0.02)
+    assert found.total().std() == approx(wanted.total().std(), rel=0.02)
+    assert found.rvs(2000, seed=1).sum(0).std() == approx(wanted.total().std()[0], rel=0.05)
+
+
 def test_a_total_names_a_row_that_lacks_a_value():
     counts = adjusted(sites(0), by="site").predict({"site": [1, 1], "x": [0, None], "t": [1, 1]})
     assert np.isnan(counts.rvs(seed=1)).tolist() == [False, True]

@@ -26,13 +26,16 @@ _NOTICEABLE = 0.02
 
 
 class Adjustment(NamedTuple):
-    """What all the units share. `has_prior` says that the coefficients needed their default one."""
+    """What all the units share."""
 
     by: str | list[str] | None
     recipe: dict[str, Any]
     parameters: LaplaceEstimate
     reader: regression_rows.Reader
+    within_root: Array | None
+    """The part of the coefficients' errors that differs between the rows of a unit, if any."""
     has_prior: bool
+    """Whether the coefficients needed their default prior."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -175,8 +178,9 @@ class AdjustedFit(ShrinkageFit):
         means = expected["estimate"].to_numpy()
         places = self._places_of(rows, units)
         damping = self._damping(np.r_[self.exposure, 0][np.minimum(places, len(self.counts))])
-        variances = np.nan_to_num((damping * expected["sd"].to_numpy() / means) ** 2)
-        doubt = Doubt(rows.designs["mean"], rows.complete, parameters.root, damping, variances)
+        within = self._adjustment.within_root
+        within = np.zeros(parameters.root.shape) if within is None else within
+        doubt = Doubt(rows.designs["mean"], rows.complete, damping, parameters.root, within)
         return UnitCounts.of(self.posterior, places, means, doubt)
 
     def _places_of(self, rows: regression_rows.Rows, units: Any) -> Array:

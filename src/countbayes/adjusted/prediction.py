@@ -1,8 +1,7 @@
 """Future counts of rows that share their unit's rate, and the errors of the coefficients."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -22,30 +21,50 @@ _BLOCK_VALUES = 262_144
 """Work arrays of this size stay in cache."""
 
 
-class Doubt(NamedTuple):
-    """The error of each row's log mean is `damping` · x' `root` z, for one standard normal z.
+@dataclass(frozen=True)
+class Doubt:
+    """The errors that the coefficients give the rows' log means, for one standard normal z.
 
-    Every row has a `damping` and one of the `variances`; `design` has the `complete` ones.
+    A unit's history makes up for an error that all its rows have, but not for one between them.
+    So a row's error is x' (`damping` · `root` + (1 − `damping`) · `within`) z. Every row has a
+    `damping`, and `design` has the `complete` ones.
     """
 
     design: Design
     complete: Array
-    root: Array
     damping: Array
-    variances: Array
+    root: Array
+    within: Array
+
+    def _errors(self, white: Array) -> Array:
+        """Shape (row, draw), from z of shape (direction, draw)."""
+        damping = self.damping[self.complete, None]
+        errors = np.zeros((len(self.complete), white.shape[1]))
+        errors[self.complete] = damping * self.design.times(self.root @ white)
+        if self.within.any():
+            errors[self.complete] += (1 - damping) * self.design.times(self.within @ white)
+        return errors
+
+    @cached_property
+    def variances(self) -> Array:
+        """Of each row's error."""
+        axes = np.eye(self.root.shape[1])
+        parts = slices(len(axes), _BLOCK_VALUES // max(len(self.complete), 1))
+        return np.asarray(sum(np.square(self._errors(axes[:, part])).sum(1) for part in parts))
 
     def factors(self, white: Array) -> Array:
-        """Lognormal, of mean 1 and these variances: shape (row, draw), from (direction, draw)."""
-        errors = np.zeros((len(self.complete), white.shape[1]))
-        errors[self.complete] = self.design.times(self.root @ white)
-        spreads = np.log1p(self.variances)[:, None]
-        scales = self.damping[:, None] * np.sqrt(np.nan_to_num(spreads / self.variances[:, None]))
-        return np.asarray(np.exp(scales * errors - spreads / 2))
+        """Lognormal factors on the rows' means, with a mean of 1 and those variances."""
+        variances = self.variances[:, None]
+        spreads = np.log1p(variances)
+        scales = np.sqrt(np.nan_to_num(spreads / variances))
+        return np.asarray(np.exp(scales * self._errors(white) - spreads / 2))
 
     def of_sum(self, means: Array) -> float:
         """The variance of the log of the rows' total, to first order."""
-        gradient = self.design.transpose_times((means * self.damping)[self.complete])
-        return float(np.nan_to_num(np.sum((gradient @ self.root / means.sum()) ** 2)))
+        damped = (means * self.damping)[self.complete]
+        loadings = self.design.transpose_times(damped) @ self.root
+        loadings += self.design.transpose_times(means[self.complete] - damped) @ self.within
+        return float(np.nan_to_num(np.sum((loadings / means.sum()) ** 2)))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

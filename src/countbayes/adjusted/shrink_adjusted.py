@@ -8,7 +8,7 @@ import numpy as np
 from countbayes.adjusted.fit import AdjustedFit, Adjustment
 from countbayes.adjusted.reading import read_units, unit_columns
 from countbayes.adjusted.settling import Search, Settled
-from countbayes.adjusted.uncertainty import UnitDoubts, coefficient_gaussian
+from countbayes.adjusted.uncertainty import UnitDoubts, coefficient_gaussian, within_root
 from countbayes.adjusted.units import Units
 from countbayes.errors import InputError, warn
 from countbayes.numerics import Array
@@ -75,6 +75,7 @@ def shrink_adjusted(
         recipe(given | {"prior": family.name, "reference": reference}),
         LaplaceEstimate(layout=problem.layout, gaussian=in_user_units(problem, gaussian)),
         reader,
+        problem.to_user @ within_root(units, gaussian) if columns else None,
         has_prior=search.belief is not None,
     )
     estimate = Estimate(found, state.converged)

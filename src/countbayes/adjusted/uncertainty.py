@@ -10,6 +10,7 @@ from countbayes.errors import InputError
 from countbayes.inference.gaussian import Gaussian
 from countbayes.numerics import Array
 from countbayes.numerics.shards import Shards
+from countbayes.regression.priors.default import projection
 
 
 class UnitDoubts(NamedTuple):
@@ -32,6 +33,16 @@ def _weighted_variances(part: tuple[Units, Array], point: Array) -> list[float]:
     units, variances = part
     weights = np.minimum(units.total(units.means(point)), 1) ** 2
     return [weights.sum(), float(weights @ variances)]
+
+
+def within_root(units: Shards[Units], gaussian: Gaussian) -> Array:
+    """R such that x' R z is the error of a row's log mean against its unit's average row.
+
+    The unit's average x is predicted from the row's by least squares, so none need be kept: it is
+    the row's own for a trait of the unit, and the overall one for a year that all units share.
+    """
+    total, between = units.sum(Units.grams, gaussian.mean)
+    return np.asarray(gaussian.root - projection(total, between @ gaussian.root))
 
 
 def coefficient_gaussian(search: Search, state: Settled, *, learned: bool) -> Gaussian:

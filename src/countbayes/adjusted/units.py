@@ -100,6 +100,19 @@ class Units:
             variances += self.total(shares * moves) ** 2
         return variances
 
+    def grams(self, point: Array) -> list[Array]:
+        """X' W X by expected count, and the same with each row's x at its unit's average."""
+        means = self.means(point)
+        expected = self.total(means)
+        pooled = self._pooled_design(means) / np.sqrt(np.where(expected > 0, expected, 1))[:, None]
+        return [self.likelihood.designs[0].gram(means), pooled.T @ pooled]
+
+    def _pooled_design(self, weights: Array) -> Array:
+        """Each unit's weighted sum of its rows of the design."""
+        members = self._members
+        parts = weights[members.indices], members.indices, members.indptr
+        return self.likelihood.designs[0].left_product(sparse.csr_array(parts, members.shape))
+
     def within(self, point: Array) -> float:
         """The multinomial log probability of the rows' counts, given their units' totals."""
         counts, means = self.likelihood.counts, self.means(point)
@@ -121,10 +134,6 @@ class Units:
         if self.size >= len(means) == np.count_nonzero(expected):  # one row a unit
             curvature = design.gram(fitted - (means * sd[self.codes]) ** 2)
         else:
-            members = self._members
-            weighted = sparse.csr_array(
-                (means[members.indices], members.indices, members.indptr), members.shape
-            )
-            pooled = design.left_product(weighted) * sd[:, None]
+            pooled = self._pooled_design(means) * sd[:, None]
             curvature = design.gram(fitted) - pooled.T @ pooled
         return value, design.transpose_times(counts - fitted), curvature

@@ -19,17 +19,17 @@ def dump_adjusted(fit: AdjustedFit) -> Saved:
         "unusual_variances": fit._unusual_variances,
         "within_units": fit._within_units,
     }
-    return dump_fit(fit) | pick(adjustment, "by", "recipe", "has_prior") | own
+    return dump_fit(fit) | pick(adjustment, "by", "recipe", "within_root", "has_prior") | own
 
 
 def load_adjusted(saved: Saved) -> AdjustedFit:
-    """The inverse of `dump_adjusted`. Format 1 had no `has_prior` or `unusual_variances`."""
+    """The inverse of `dump_adjusted`. The keys that format 1 lacked are optional."""
     parameters = saved_regression.load_estimate(saved["estimate"])
     if not isinstance(parameters, LaplaceEstimate):
         raise TypeError("the coefficients are not a Laplace fit")
     reader = saved_regression.load_reader(saved["reader"])
-    has_prior = saved.get("has_prior", False)
-    adjustment = Adjustment(saved["by"], saved["recipe"], parameters, reader, has_prior)
+    newer = saved.get("within_root"), saved.get("has_prior", False)
+    adjustment = Adjustment(saved["by"], saved["recipe"], parameters, reader, *newer)
     exposure = saved["unit_exposure"]
     variances = saved.get("unusual_variances", np.zeros(len(exposure)))
     within = saved["within_units"]
