@@ -82,10 +82,12 @@ class ShrinkageFit(Result):
 
     @property
     def prior(self) -> GammaMixture:
+        """The distribution of the rates, which `shrink` takes as `prior=` to score new rows."""
         return self._estimate.prior
 
     @property
     def converged(self) -> bool:
+        """Whether the search for the prior reached its peak."""
         return self._estimate.converged
 
     @property
@@ -125,7 +127,7 @@ class ShrinkageFit(Result):
         events, exposure = parts.sum(ShrinkageFit._population)
         return float(events / exposure)
 
-    def _population(self) -> list[float]:
+    def _population(self) -> list[Array]:
         """The total count and exposure, with that of the rows that truncation hid."""
         counts, exposure, weights = self._informative
         if self.truncated:
@@ -161,6 +163,7 @@ class ShrinkageFit(Result):
 
     @numerical
     def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """Each row's raw rate, and its posterior's mean, SD and central interval."""
         lower, upper = self.posterior.interval(level)
         return self._frame(
             count=self.counts,
@@ -173,6 +176,7 @@ class ShrinkageFit(Result):
         )
 
     def heading(self) -> list[str]:
+        """The lines that are printed above the summary."""
         return self._heading(len(self.counts), self.log_likelihood, self.reference)
 
     def _heading(self, rows: int, log_likelihood: float, reference: float) -> list[str]:
@@ -226,7 +230,8 @@ class ShrinkageFit(Result):
         own = posterior._map(threshold.passed)
         if null is None:
             return own
-        return np.fmin(own, null.probability(posterior._distinct, threshold)[posterior._places])
+        allowing = null.probability(posterior._distinct, threshold)[posterior._places]
+        return np.asarray(np.fmin(own, allowing))
 
     @numerical
     def ranks(self, level: float = 0.95, *, seed: Seed = 0) -> pd.DataFrame:

@@ -88,7 +88,8 @@ class Model:
         """The inverse of `gammas`."""
         pairs = np.log([gammas.means[: self.size], gammas.shapes[: self.size]]).T
         power = [self.trend.power] if self.learns_power else []
-        return np.r_[pairs.ravel(), np.log(gammas.weights[:-1] / gammas.weights[-1]), power]
+        log_odds = np.log(gammas.weights[:-1] / gammas.weights[-1])
+        return np.concatenate([pairs.ravel(), log_odds, power])
 
     def climb(
         self,
@@ -115,7 +116,8 @@ class Model:
         found = self.climb(sample.sketch, starts)
         winner = int(np.argmax(np.nan_to_num(found.value, nan=-np.inf) + 1e-6 * found.converged))
         if sample.size > FEW_ROWS:
-            found, winner = self.climb(sample.shards, found.point[[winner]]), 0
+            found = self.climb(sample.shards, found.point[[winner]])
+            winner = 0
         return self.gammas(found.point[winner]), bool(found.converged[winner])
 
     @cached_property
@@ -142,7 +144,8 @@ class Model:
     def _sums(self, points: Array, rows: Rows, levels: Array, places: Array) -> list[Array]:
         """log Σ weight · P(count) less log Σ weight · P(seen), summed over the rows."""
         # Arrays below have the axes (point, part, row).
-        counts, exposure = rows.counts[..., None, :], rows.exposure[..., None, :]
+        counts = rows.counts[..., None, :]
+        exposure = rows.exposure[..., None, :]
         log_shape = self.log_shapes(points)[..., None]
         log_mean = self.log_means(points)[..., None] + np.log(exposure)
         log_size = None
@@ -190,10 +193,11 @@ class Model:
             second[_POWER, _LOG_MEAN] = log_size * mean_mean
             second[_POWER, _LOG_SHAPE] = log_size * shape_mean
             second[_POWER, _POWER] = log_size**2 * mean_mean
-        count, parts, rows = jet.value.shape
+        count, parts, _ = jet.value.shape
         own = 3 + self.learns_power
         if parts == 1:
-            value, owned = jet.value[:, 0], weights[..., None, :]
+            value = jet.value[:, 0]
+            owned = weights[..., None, :]
         else:
             value, shares = _log_sum(jet.value + self.log_weights(points)[..., None])
             owned = shares * weights[..., None, :]
@@ -205,25 +209,33 @@ class Model:
             blocks[..., i, j] = blocks[..., j, i] = np.vecdot(entry, owned)
         hessian = blocks[:, 0]
         if parts > 1:
-            # Not knowing a row's part adds the covariance of its scores over the parts.
             gradient[..., _LOG_WEIGHT] = owned.sum(-1)
-            scores = np.ones((count, parts, own, rows))
-            for i, entry in first.items():
-                scores[:, :, i] = entry
-            weighted = scores * owned[:, :, None]
-            blocks += weighted @ scores.mT
-            scores *= shares[:, :, None]
-            hessian = -weighted.reshape(count, -1, rows) @ scores.reshape(count, -1, rows).mT
-            each = np.arange(parts)
-            hessian.reshape(count, parts, own, parts, own)[:, each, :, each] += blocks.swapaxes(
-                0, 1
-            )
+            hessian = _mixture_hessian(blocks, first, shares, owned)
         jacobian = self._to_parts
         return [
             np.vecdot(value, weights),
             gradient.reshape(count, -1) @ jacobian,
             -jacobian.T @ hessian @ jacobian,
         ]
+
+
+def _mixture_hessian(blocks: Array, first: dict[int, Array], shares: Array, owned: Array) -> Array:
+    """Each part's own Hessian, in `blocks`, plus the covariance of the scores over the parts.
+
+    `shares` are each row's probabilities of the parts, and `owned` those times its weight.
+    """
+    count, parts, own, _ = blocks.shape
+    rows = shares.shape[-1]
+    scores = np.ones((count, parts, own, rows))
+    for i, entry in first.items():
+        scores[:, :, i] = entry
+    weighted = scores * owned[:, :, None]
+    within = blocks + weighted @ scores.mT
+    scores *= shares[:, :, None]
+    hessian = -weighted.reshape(count, -1, rows) @ scores.reshape(count, -1, rows).mT
+    each = np.arange(parts)
+    hessian.reshape(count, parts, own, parts, own)[:, each, :, each] += within.swapaxes(0, 1)
+    return np.asarray(hessian)
 
 
 def _blocks(rows: Rows, size: int) -> list[_Block]:

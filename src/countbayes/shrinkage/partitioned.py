@@ -56,9 +56,11 @@ class PartitionedFit(Result):
         return [*super().__dir__(), *(name for name in _SHARED if hasattr(self, name))]
 
     def heading(self) -> list[str]:
+        """The lines that are printed above the prior."""
         return self._parts.empty._heading(self._rows, self.log_likelihood, self.reference)
 
     def summary(self, level: float = 0.95) -> Any:
+        """As in memory, as a lazy frame."""
         return self._parts.table(lambda fit: fit.summary(level))
 
     def _preview(self) -> pd.DataFrame:

@@ -51,7 +51,7 @@ def _from_moments(sample: Sample, tails: Array) -> Array:
     return np.asarray(unit * np.sqrt(np.maximum([variance, *bounds], 0)))
 
 
-def _mean_sums(rows: Rows, unit: float, dispersion: float) -> list[float]:
+def _mean_sums(rows: Rows, unit: float, dispersion: float) -> list[Array]:
     exposure = unit * rows.exposure
     weights = rows.weights / (1 + dispersion * exposure)
     return [weights @ rows.counts, weights @ exposure]
@@ -59,7 +59,7 @@ def _mean_sums(rows: Rows, unit: float, dispersion: float) -> list[float]:
 
 def _square_sums(
     rows: Rows, unit: float, mean: float, variance: float, information: float
-) -> list[float]:
+) -> list[Array]:
     """Weighted squares; their mean by chance and per unit of variance; and their noise, twice."""
     exposure = unit * rows.exposure
     expected = mean * exposure

@@ -18,7 +18,7 @@ from countbayes.shrinkage.gammas import Gammas
 from countbayes.shrinkage.parametric import Model, moment_start
 
 _MOST_GAMMAS = 8
-"""Rates that need more are served by the smooth density, or are too precise to need a prior."""
+"""Rates that need more are served by the smooth densities, or are too precise to need a prior."""
 _GIVE_UP = 2.0
 """Growth ends this far below the best log evidence: three peaks can win where two did not."""
 _SAME_PEAK = 1e-4
@@ -44,7 +44,8 @@ class Mode(NamedTuple):
 
     def candidate(self) -> Candidate:
         """The mixture, with each gamma widened by the doubt in its mean."""
-        size, gammas = self.model.size, self.gammas
+        size = self.model.size
+        gammas = self.gammas
         information = np.maximum(self.model.log_means(self.curvature.diagonal()), FLATTEST)
         # Without its weight here, a gamma that holds no rows would become absurdly wide.
         variances = np.zeros(self.model.parts)

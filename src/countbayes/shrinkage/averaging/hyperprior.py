@@ -47,8 +47,6 @@ _WIDER_NEAR_ZERO = 1.5
 from a far lower one, so a gamma down there must not rule the lower one out."""
 _POWER = SkewLogistic(mode=0.0, left=7.0, right=7.0, scale=0.1)
 """Of the exposure: an SD of about a quarter."""
-_GAMMA_ROWS, _ATOM_ROWS = 1.0, 1.0
-"""The Dirichlet prior of the weights credits each part with this many rows."""
 _WALL_SLOPE = 8.0
 """Steep enough that no gain in likelihood takes a shape far past the sharpest allowed."""
 FLATTEST = 0.15
@@ -63,6 +61,7 @@ class Hyperprior:
     sharpest: float = np.inf
 
     def __call__(self, points: Array) -> Derivatives:
+        """The log density at each point, with its gradient and curvature."""
         model = self.model
         gradient = np.zeros(points.shape)
         curvature = np.zeros((*points.shape, points.shape[1]))
@@ -99,13 +98,11 @@ class Hyperprior:
         return np.asarray((mean_value + shape_value - wall).sum(1))
 
     def _dirichlet(self, points: Array) -> Derivatives:
-        """The log density of the log odds."""
-        credits = np.full(self.model.parts, _GAMMA_ROWS)
-        credits[self.model.size :] = _ATOM_ROWS
-        total = credits.sum()
+        """The log density of the log odds, if the weights are uniform."""
+        parts = self.model.parts
         log_weights = self.model.log_weights(points)
         log_weights -= np.logaddexp.reduce(log_weights, axis=1, keepdims=True)
         free = np.exp(log_weights[:, :-1])
-        value = log_weights @ credits + gammaln(total) - gammaln(credits).sum()
-        curvature = total * free[:, :, None] * (np.eye(free.shape[1]) - free[:, None])
-        return value, credits[:-1] - total * free, curvature
+        value = log_weights.sum(1) + gammaln(parts)
+        curvature = parts * free[:, :, None] * (np.eye(free.shape[1]) - free[:, None])
+        return value, 1 - parts * free, curvature

@@ -22,10 +22,14 @@ _CHANCE_OF_SHIFT = 0.4
 """That a quarter has an error, beforehand. Less loses coverage, and more costs accuracy."""
 _SAFETY = 2.0
 """A shifted quarter misses on one side only, so it needs more room than its mean square gives."""
+_HARMLESS = 0.003
+"""The square of an error of about 5%, which intervals survive. Widening for it costs accuracy."""
+_FEW_ROWS = 30
+"""With this many rows the room is doubled, since a quarter then draws the prior toward itself."""
 
 
 def scale_variance(modes: list[Mode], rows: Rows, sizes: Array) -> float:
-    """The largest mean squared error in log rate in any quarter of the rows, by their `sizes`.
+    """The variance in log rate that allows for the worst quarter of the rows, by their `sizes`.
 
     A quarter counts only as far as its rows lean on the prior. `modes` were fitted to `rows`.
     """
@@ -39,7 +43,8 @@ def scale_variance(modes: list[Mode], rows: Rows, sizes: Array) -> float:
         inside = quarters == quarter
         error = _mean_square_shift(few_gammas.best(modes), rows.take(inside))
         errors.append(error * np.average(leaning[inside], weights=rows.weights[inside]))
-    return float(_SAFETY * max(errors))
+    safety = _SAFETY * (1 + _FEW_ROWS / rows.weights.sum())
+    return float(safety * max(max(errors) - _HARMLESS, 0))
 
 
 def _mean_square_shift(mode: Mode, rows: Rows) -> float:

@@ -12,11 +12,28 @@ from countbayes.shrinkage.likelihood import (
 from countbayes.shrinkage.parametric import Model
 from countbayes.shrinkage.rows import Rows
 
-_TRIAL_MEANS, _TRIAL_SHAPES = 20, (3.0, 50.0)
-"""A newcomer is tried at this many rates, both wide and narrow."""
-_TRIAL_WEIGHT, _EM_STEPS = 0.05, 4
+_TRIAL_MEANS = 20
+"""A newcomer is tried at this many rates."""
+_TRIAL_SHAPES = (3.0, 50.0)
+"""At each rate it is tried both wide and narrow."""
+_TRIAL_WEIGHT = 0.05
+"""Its weight starts small, as befits a few outliers."""
+_EM_STEPS = 4
+"""Enough to rank the trials; Newton's method finishes the winner."""
+_NUDGE = 0.1
+"""A fraction of an event or a row, which keeps rates and weights off 0 and 1."""
 _LARGEST_LOG_RATIO = 300
 """Beyond this a row belongs to the newcomer anyway, and the ratio would overflow."""
+_SPLIT_OFFSET = 0.7
+"""In SDs. Two halves this far from the mean, with twice the shape, keep the variance."""
+_WIDEST_SPLIT = 1.2
+"""The largest SD, as a share of the mean, that a split takes at face value."""
+_NARROW_IN_WIDE = [[0.7, 0.3], [1, 1.05], [4, 0.4]]
+"""Factors on the weight, mean and shape that turn one gamma into a peak and its tails."""
+_WIDEST_BESIDE_ATOM = 0.5
+"""As `_WIDEST_SPLIT`, for a gamma that moves aside for a point mass."""
+_ATOM_TRIALS = [(0.1, 0, 1), (0.8, 2, 0.5), (0.8, -2, 0.5), (0.7, 0, 0.2)]
+"""The point mass's weight, the gamma's move in SDs, and the factor on its shape."""
 
 
 def with_one_more(gammas: Gammas, model: Model, rows: Rows) -> list[Gammas]:
@@ -24,29 +41,27 @@ def with_one_more(gammas: Gammas, model: Model, rows: Rows) -> list[Gammas]:
     bulkiest = np.argmax(gammas.weights / np.sqrt(gammas.shapes))
     chosen = np.array(gammas.take([bulkiest]))
     others = gammas.take(np.arange(model.parts) != bulkiest)
-    offset = 0.7 * min(gammas.shapes[bulkiest] ** -0.5, 1.2)
-    # Factors on the weight, the mean and the shape.
+    offset = _SPLIT_OFFSET * min(gammas.shapes[bulkiest] ** -0.5, _WIDEST_SPLIT)
     side_by_side = [[0.5, 0.5], np.exp([-offset, offset]), [2, 2]]
-    narrow_in_wide = [[0.7, 0.3], [1, 1.05], [4, 0.4]]
-    splits = [Gammas(*np.hstack([chosen * by, others])) for by in (side_by_side, narrow_in_wide)]
+    splits = [Gammas(*np.hstack([chosen * by, others])) for by in (side_by_side, _NARROW_IN_WIDE)]
     weight, newcomer = _most_wanted(gammas, model, rows)
     return [*splits, Gammas.mixed([newcomer, gammas], [weight, 1 - weight])]
 
 
 def with_atom(single: Gammas, at: float) -> list[Gammas]:
     """A point mass beside a gamma: a small one, and large ones with the rest on any side."""
-    step = np.exp(2 * min(single.shapes[0] ** -0.5, 0.5))
-    # The point mass's weight, and factors on the gamma's mean and shape.
-    trials = [(0.1, 1, 1), (0.8, step, 0.5), (0.8, 1 / step, 0.5), (0.7, 1, 0.2)]
-    others = [Gammas(single.weights, single.means * m, single.shapes * s) for _, m, s in trials]
-    pairs = zip(others, trials, strict=True)
-    return [Gammas.mixed([other, Gammas.atom(at)], [1 - w, w]) for other, (w, _, _) in pairs]
+    width = min(single.shapes[0] ** -0.5, _WIDEST_BESIDE_ATOM)
+    starts = []
+    for weight, move, sharpening in _ATOM_TRIALS:
+        moved = single.scaled(np.exp(move * width))._replace(shapes=single.shapes * sharpening)
+        starts.append(Gammas.mixed([moved, Gammas.atom(at)], [1 - weight, weight]))
+    return starts
 
 
 def _most_wanted(gammas: Gammas, model: Model, rows: Rows) -> tuple[float, Gammas]:
     """Of trial gammas across the raw rates, the one that adds most likelihood, with its weight."""
     counts, exposure, row_weights = model.trend.applied(rows)
-    rates = (counts + 0.1) / exposure
+    rates = (counts + _NUDGE) / exposure
     means = np.tile(np.geomspace(rates.min(), rates.max(), _TRIAL_MEANS), len(_TRIAL_SHAPES))
     shapes = np.repeat(_TRIAL_SHAPES, _TRIAL_MEANS)
     log_ratios = log_likelihoods(counts, exposure, means, shapes)
@@ -58,6 +73,6 @@ def _most_wanted(gammas: Gammas, model: Model, rows: Rows) -> tuple[float, Gamma
     weights = np.full((len(means), 1), _TRIAL_WEIGHT)
     for _ in range(_EM_STEPS):
         owned = (weights * (1 + excess) / (1 + weights * excess)) @ row_weights
-        weights = (owned[:, None] + 0.1) / (row_weights.sum() + 0.2)  # never 0 or 1
+        weights = (owned[:, None] + _NUDGE) / (row_weights.sum() + 2 * _NUDGE)
     winner = np.argmax(np.log1p(weights * excess) @ row_weights)
     return weights[winner, 0], Gammas(np.ones(1), means[[winner]], shapes[[winner]])

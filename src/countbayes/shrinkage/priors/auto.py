@@ -65,6 +65,7 @@ def _has_repeats(rows: Rows) -> bool:
 def _guarded(gammas: Gammas, rows: float) -> Gammas:
     """With a trace of an exponential, so that a later row unlike any seen keeps its own rate."""
     mean = gammas.mean()
-    weight = min(_GUARD_VARIANCE * min(gammas.std() / mean, 1) ** 2, _GUARD_ROWS / rows)
+    variation = min(float(gammas.std() / mean), 1)
+    weight = min(_GUARD_VARIANCE * variation**2, _GUARD_ROWS / rows)
     guard = Gammas(np.ones(1), np.array([mean]), np.ones(1))
     return Gammas.mixed([gammas, guard], [1 - weight, weight]).support()
