@@ -1,6 +1,7 @@
 """Regret, interval coverage and false discovery rate of every prior family on simulated rates.
 
     python benchmarks/shrinkage_accuracy.py [--repeats 50] [--seed 0] [--families auto npmle]
+        [--priors tuning held-out]
 
 Regret is the mean squared distance from the posterior mean under the true prior, over that
 estimator's own risk. The exit status is 1 if the default prior misses a target.
@@ -17,6 +18,10 @@ from scipy import special, stats
 import countbayes as cb
 
 FDR = 0.1
+MOST_REGRET_AT_1000 = 0.011
+# The default's mean regret at 60 rows in release 0.2.0, with this script's default options.
+EARLIER_REGRET_AT_60 = {"tuning": 0.178, "held-out": 0.150}
+MOST_OF_NPMLE_REGRET = {"tuning": {1000: 0.5, 60: 1.0}, "held-out": {1000: 1.0, 60: 1.0}}
 
 
 def gammas(*parts):
@@ -42,7 +47,7 @@ DISCRETE = {
     "zero and two": [(0.3, 0.0), (0.5, 1.0), (0.2, 4.0)],
 }
 PRIORS = CONTINUOUS | DISCRETE
-# These were fixed beforehand too, and no choice in the default prior was made by looking at them.
+# These were fixed beforehand too, and no constant of the default prior was tuned on them.
 HELD_OUT = {
     "Weibull": [(1, stats.weibull_min(1.5))],
     "inverse gamma": [(1, stats.invgamma(4, scale=3))],
@@ -57,6 +62,7 @@ HELD_OUT = {
     "zero and log-normal": [(0.2, 0.0), (0.8, stats.lognorm(0.6, scale=1.5))],
     "three points": [(0.3, 0.4), (0.5, 1.5), (0.2, 5.0)],
 }
+SETS = {"tuning": PRIORS, "held-out": HELD_OUT}
 
 
 def draw(prior, rows, rng):
@@ -82,8 +88,16 @@ def true_posterior(points, masses, counts, exposure):
     return mean, weights @ points**2 - mean**2
 
 
-def trials(rows, repeats, families, seed):
-    for number, (name, prior) in enumerate(PRIORS.items()):
+def false_share(fit, rates, threshold):
+    """Of the default alone: flags refit one model of their own, whatever the family."""
+    if fit.family != "auto":
+        return np.nan
+    flagged = fit.flag(above=threshold, fdr=FDR)["flagged"].to_numpy()
+    return np.sum(rates[flagged] <= threshold) / max(flagged.sum(), 1)
+
+
+def trials(priors, rows, repeats, families, seed):
+    for number, (name, prior) in enumerate(priors.items()):
         points, masses = discretise(prior)
         mean_rate = points @ masses
         for repeat in range(repeats):
@@ -94,40 +108,43 @@ def trials(rows, repeats, families, seed):
             for family in families:
                 fit = cb.shrink(counts, exposure, prior=family)
                 lower, upper = fit.posterior.interval()
-                slack, threshold = 1e-3 * mean_rate, 1.2 * mean_rate
-                flagged = fit.flag(above=threshold, fdr=FDR)["flagged"].to_numpy()
+                slack = 1e-3 * mean_rate
                 yield {
                     "prior": name,
                     "family": family,
                     "loss": np.mean((fit.posterior.mean() - best) ** 2),
                     "risk": risk.mean(),
                     "coverage": np.mean((lower - slack <= rates) & (rates <= upper + slack)),
-                    "fdr": np.sum(rates[flagged] <= threshold) / max(flagged.sum(), 1),
+                    "fdr": false_share(fit, rates, 1.2 * mean_rate),
                     "converged": fit.converged,
                 }
 
 
-def measure(rows, repeats, families, seed):
-    frame = pd.DataFrame(trials(rows, repeats, families, seed))
+def measure(priors, rows, repeats, families, seed):
+    frame = pd.DataFrame(trials(priors, rows, repeats, families, seed))
     means = frame.groupby(["prior", "family"], sort=False).mean()
     means["regret"] = means["loss"] / means["risk"]
     tables = {key: means[key].unstack(sort=False) for key in ("regret", "coverage", "fdr")}
     for key, table in tables.items():
-        shown = pd.concat([table, table.mean().to_frame("mean").T])
-        print(f"\n{key}, {rows:,} rows, {repeats} repeats\n{shown.round(3).to_string()}")
+        shown = pd.concat([table, table.mean().to_frame("mean").T]).dropna(axis=1, how="all")
+        print(f"\n{key}, {rows:,} rows, {repeats} repeats\n{shown.round(4).to_string()}")
     print(f"fits that did not converge: {(~frame['converged']).sum()} of {len(frame):,}")
     return tables
 
 
-def targets(results):
+def targets(name, results):
     """Each target as (description, measured value, whether it is met)."""
-    for rows, most in ((1000, 0.5), (60, 1.0)):
+    for rows, most in ((60, EARLIER_REGRET_AT_60[name]), (1000, MOST_REGRET_AT_1000)):
+        regret = results[rows]["regret"]["auto"].mean()
+        yield f"mean regret at {rows} rows <= {most}", regret, regret <= most
+    for rows, most in MOST_OF_NPMLE_REGRET[name].items():
         regret = results[rows]["regret"].mean()
         ratio = regret["auto"] / regret["npmle"]
         yield f"regret / NPMLE's at {rows} rows <= {most}", ratio, ratio <= most
     for rows in (40, 1000):
         coverage = results[rows]["coverage"]["auto"]
-        least, mean = coverage[list(CONTINUOUS)].min(), coverage.mean()
+        least = coverage.drop(list(DISCRETE), errors="ignore").min()
+        mean = coverage.mean()
         yield f"least coverage at {rows} rows >= 0.92", least, least >= 0.92
         yield f"mean coverage at {rows} rows <= 0.98", mean, mean <= 0.98
     for rows, tables in results.items():
@@ -140,15 +157,21 @@ def main():
     parser.add_argument("--repeats", type=int, default=50, help="a fifth as many at 1,000 rows")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--families", nargs="*", default=list(cb.rate_priors.NAMED))
+    parser.add_argument("--priors", nargs="*", choices=list(SETS), default=list(SETS))
     options = parser.parse_args()
     warnings.simplefilter("ignore", cb.FitWarning)  # counted in the output instead
     families = list(dict.fromkeys(["auto", "npmle", *options.families]))
     repeats = {40: options.repeats, 60: options.repeats, 1000: max(options.repeats // 5, 1)}
-    results = {rows: measure(rows, n, families, options.seed) for rows, n in repeats.items()}
-    verdicts = list(targets(results))
+    verdicts = []
+    for name in options.priors:
+        results = {
+            rows: measure(SETS[name], rows, times, families, options.seed)
+            for rows, times in repeats.items()
+        }
+        verdicts += [(name, *verdict) for verdict in targets(name, results)]
     print()
-    for description, value, met in verdicts:
-        print(f"{'met   ' if met else 'MISSED'} {description}: {value:.3f}")
+    for name, description, value, met in verdicts:
+        print(f"{'met   ' if met else 'MISSED'} {name} priors, {description}: {value:.4f}")
     return int(not all(met for *_, met in verdicts))
 
 

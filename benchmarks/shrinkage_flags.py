@@ -107,7 +107,11 @@ def targets(cells, earlier):
     if earlier is not None:
         kept = (cells["true flags"] / earlier["true flags"]).loc[list(SMOOTH), :, 150]
         print(f"\ntrue flags kept, 150 units\n{kept.unstack().round(2).to_string()}")
-        yield f"mean share of true flags kept >= {LEAST_KEPT}", kept.mean(), kept.mean() >= LEAST_KEPT
+        yield (
+            f"mean share of true flags kept >= {LEAST_KEPT}",
+            kept.mean(),
+            kept.mean() >= LEAST_KEPT,
+        )
 
 
 def main():

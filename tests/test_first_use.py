@@ -122,7 +122,7 @@ def test_units_need_new_rows(adjusted):
 def test_every_prior_offered_for_truncated_counts_works():
     counts = np.random.default_rng(0).negative_binomial(3, 0.4, 500)
     with pytest.raises(cb.InputError, match="without the zeros") as refusal:
-        cb.shrink(counts[counts > 0], truncated=True)
+        cb.shrink(counts[counts > 0], truncated=True, prior="npmle")
     offered = [name for name in cb.rate_priors.NAMED if repr(name) in str(refusal.value)]
     assert offered
     for name in offered:
