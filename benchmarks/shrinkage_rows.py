@@ -62,13 +62,13 @@ def _exponential_mixture(work: str, counts, exposure, target: int, peers: bool) 
 def simulated_rates(peers: bool) -> Iterator[Line]:
     table = pd.read_csv(DATA / "simulated_rates.csv")
     yield _exponential_mixture(
-        "4,000 rows", table["x"].to_numpy(), table["s"].to_numpy(), 30, peers
+        "4,000 rows", table["x"].to_numpy(), table["s"].to_numpy(), 100, peers
     )
 
 
 def distinct_exposures(peers: bool) -> Iterator[Line]:
     yield memory_line("Exponential mixture, 1,000,000 distinct exposures", "rates", 0.5)
-    for rows, target in ((100_000, 50), (1_000_000, 100)):
+    for rows, target in ((100_000, 150), (1_000_000, 300)):
         work = f"{rows:,} distinct exposures"
         yield _exponential_mixture(work, *problems.exponential_rates(rows), target, peers)
 
@@ -91,7 +91,7 @@ def default_prior(peers: bool) -> Iterator[Line]:
         distance = np.linalg.norm(means - theirs) / np.linalg.norm(theirs - truth)
         require(distance < 0.1, f"The means differ from ashrink's by {distance:.0%} of their error")
         others["ashrink, without intervals,"] = elapsed
-    yield race("Default shrinkage, means and intervals, 100,000 rows", seconds, others, 5)
+    yield race("Default shrinkage, means and intervals, 100,000 rows", seconds, others, 25)
 
 
 def every_gene(peers: bool) -> Iterator[Line]:

@@ -11,6 +11,7 @@ import pytest
 import countbayes as cb
 
 FORMAT_1 = Path(__file__).parent / "format_1"
+FORMAT_2 = Path(__file__).parent / "format_2"
 NEW = pd.DataFrame({"x": [0.3, -0.5], "g": ["b", "東京"], "site": [3, 99], "t": [2.0, 5.0]})
 
 
@@ -67,6 +68,25 @@ FITS = {
     "metropolis": lambda: cb.sample_metropolis(normal, [0.0], draws=4000, seed=1),
     "proportions": lambda: cb.mix_sqp([[1, 0.2], [1, 0.2], [0.2, 1]]),
 }
+SINCE_FORMAT_2 = {
+    "slopes": regression(
+        "y ~ x + (x | site)",
+        family="zero_inflated_negative_binomial_1",
+        zeros="~ (1 | g)",
+        errors="robust",
+        method="laplace",
+        draws=100,
+    ),
+    "clustered": regression(
+        "y ~ x", family="generalised_poisson", errors=cb.Clustered("site"), method="mle", draws=100
+    ),
+    "default_adjusted": lambda: cb.shrink_adjusted(
+        "y ~ x", table(), exposure="t", by=["site", "g"]
+    ),
+    "trend": lambda: cb.shrink(
+        np.round(np.arange(1, 200) ** 0.6), np.arange(1, 200), reference=0.2
+    ),
+}
 
 
 def answers(fit):
@@ -88,9 +108,9 @@ def answers(fit):
     return np.concatenate([np.ravel(part) for part in parts]).astype(float)
 
 
-@pytest.mark.parametrize("name", FITS)
+@pytest.mark.parametrize("name", FITS | SINCE_FORMAT_2)
 def test_a_loaded_fit_gives_the_same_answers(name, tmp_path):
-    fit = FITS[name]()
+    fit = (FITS | SINCE_FORMAT_2)[name]()
     cb.save(fit, tmp_path / "fit")
     loaded = cb.load(tmp_path / "fit")
     cb.save(loaded, tmp_path / "again")
@@ -99,17 +119,22 @@ def test_a_loaded_fit_gives_the_same_answers(name, tmp_path):
         assert repr(copy) == repr(fit)
 
 
-@pytest.mark.parametrize("name", FITS)
-def test_files_of_format_1_still_open(name):
-    """The first release wrote these files and their answers. Never regenerate them."""
-    wanted = json.loads((FORMAT_1 / "answers.json").read_text())[name]
+@pytest.mark.parametrize(
+    ("folder", "name"),
+    [*((FORMAT_1, name) for name in FITS), *((FORMAT_2, name) for name in FITS | SINCE_FORMAT_2)],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_files_of_every_format_still_open(folder, name):
+    """The first release of each format wrote these files and answers. Never regenerate them."""
+    wanted = json.loads((folder / "answers.json").read_text())[name]
     np.testing.assert_allclose(
-        answers(cb.load(FORMAT_1 / f"{name}.cb")), wanted, rtol=1e-8, atol=1e-12
+        answers(cb.load(folder / f"{name}.cb")), wanted, rtol=1e-8, atol=1e-12
     )
 
 
-def test_training_rows_of_format_1_still_open():
-    fit = cb.load(FORMAT_1 / "with_rows.cb")
+@pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_2])
+def test_training_rows_of_every_format_still_open(folder):
+    fit = cb.load(folder / "with_rows.cb")
     np.testing.assert_allclose(fit.expected(), fit.expected(table()))
 
 
