@@ -1,8 +1,10 @@
 """The regression rows. Each yields its lines, beside the peers if `peers` is true."""
 
+import compileall
 import io
 import json
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -78,6 +80,7 @@ def ebay_metropolis(peers: bool) -> Iterator[Line]:
 def cold_start(peers: bool) -> Iterator[Line]:
     command = ["-m", "countbayes", "regress", str(DATA / "ebay.dat"), "nBids ~ 0 + ."]
     options = "--family poisson --prior zellner:100 --method mcmc --draws 4000 --format csv"
+    compileall.compile_dir(Path(cb.__file__).parent, quiet=1)  # as pip has done for the peers
     seconds, printed = warm_median(lambda: python(*command, *options.split()))
     others = {}
     if peers:

@@ -9,6 +9,10 @@ from scipy import linalg
 from countbayes.numerics import Array
 from countbayes.numerics.special import LOG_TWO_PI
 
+# The Laplace fit is kept if so many pairs of points show an error this small.
+_PAIRS, _SMALL = 24, 0.07
+_FEW_PAIRS, _CLEARLY_SMALL = 6, 0.01
+
 
 class Target(Protocol):
     """A log density over a batch of points, one a row. Samplers see nothing else."""
@@ -65,7 +69,7 @@ class Gaussian:
         return white
 
 
-def is_accurate(target: Target, laplace: Gaussian, pairs: int = 24) -> bool:
+def is_accurate(target: Target, laplace: Gaussian, *, is_dear: bool = False) -> bool:
     """Whether the Laplace fit has means within 0.1 SD and SDs within 10% of the target's.
 
     In white coordinates write the log density as −|z|²/2 + r(z). Integrating by parts gives
@@ -73,7 +77,16 @@ def is_accurate(target: Target, laplace: Gaussian, pairs: int = 24) -> bool:
     moves the mean, and its odd part, which bounds the change of variance. Both are measured
     under the Gaussian, so the thresholds keep a margin. The bound on the mean holds for every
     linear combination, since predictions and totals depend on those.
+
+    If the target `is_dear` to evaluate, a few pairs may settle it first, by a far wider margin.
     """
+    if is_dear and _largest_error(target, laplace, _FEW_PAIRS) < _CLEARLY_SMALL:
+        return True
+    return _largest_error(target, laplace, _PAIRS) < _SMALL
+
+
+def _largest_error(target: Target, laplace: Gaussian, pairs: int) -> float:
+    """In a mean, in SDs, or in the ratio of an SD to the true one."""
     half = np.random.default_rng(0).standard_normal((pairs, len(laplace.mean)))
     half /= np.sqrt((half**2).mean(0))
     white = np.concatenate([half, -half])
@@ -82,4 +95,4 @@ def is_accurate(target: Target, laplace: Gaussian, pairs: int = 24) -> bool:
     shift = np.linalg.norm(even.mean(0)) + 3 * np.sqrt(even.var(0).max() / pairs)
     axes = laplace.root / np.linalg.norm(laplace.root, axis=1, keepdims=True)
     stretch = np.sqrt(((odd @ axes.T / 2) ** 2).mean(0)).max()
-    return bool(shift < 0.07 and stretch < 0.07)
+    return float(np.maximum(shift, stretch))

@@ -234,7 +234,7 @@ class Design:
         """A function that gives, for a block of this design, each row's |x' root|²."""
         raw = self.coding @ root
         if self.cells is None or root.shape[1] <= _NARROW or len(raw) > _MAX_PAIRED_RAW:
-            return lambda block: np.square(block.raw_times(raw)).sum(1)
+            return lambda block: _row_squares(block.raw_times(raw))
         return partial(_paired_variances, raw @ raw.T)
 
     def absolute(self) -> "Design":
@@ -244,6 +244,10 @@ class Design:
     def to_sparse(self) -> Any:
         parts = [sparse.csr_array(self.dense.T), *([] if self.cells is None else [self.cells])]
         return sparse.hstack(parts, format="csr") @ sparse.csr_array(self.coding)
+
+
+def _row_squares(values: Array) -> Array:
+    return np.asarray(np.einsum("ij,ij->i", values, values))
 
 
 def _entry_pairs(cells: Any) -> tuple[Array, Array]:

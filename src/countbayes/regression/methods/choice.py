@@ -25,6 +25,8 @@ from countbayes.regression.priors.joint import JointPrior
 
 # Chains of no stated length take at least this many draws of a model with terms.
 _LATENT_DRAWS = 3200
+# From this many rows, the Laplace fit is usually so close that a cheap check can show it.
+_VERY_MANY_ROWS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,9 @@ def _auto(task: Task) -> Outcome:
         return _mcmc(task)
     _check_chains(task)
     prior, laplace, at_mode = _peak(task, precise=True)
-    if at_mode and is_accurate(Posterior(task.choice.problem.summed, prior), laplace):
+    posterior = Posterior(task.choice.problem.summed, prior)
+    is_dear = task.choice.problem.totals.rows >= _VERY_MANY_ROWS
+    if at_mode and is_accurate(posterior, laplace, is_dear=is_dear):
         return _as_laplace(task, prior, laplace, at_mode)
     return _as_chains(task, prior, laplace)
 
