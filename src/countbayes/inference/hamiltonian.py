@@ -19,6 +19,8 @@ _MAX_STEPS = 256
 _TUNING_CHAINS = 32
 _TUNING_SHARE, _FEWEST_ITERATIONS = 0.5, 3
 _DIVERGENT_ENERGY = 1000
+# Warm-up can understate the effective draws a draw, and a few long chains share no call's cost.
+_LEAST_HOPED_EFFICIENCY = 0.5
 _MAX_METRIC_DIMENSION = 400
 
 
@@ -83,7 +85,11 @@ class SplitHamiltonian(ABC):
         error = self.values - 0.5 * np.einsum("ij,ij->i", momentum, momentum)
         for _ in range(self.steps):
             momentum += half * kicks
-            white, momentum = cosine * white + sine * momentum, cosine * momentum - sine * white
+            turned = cosine * white
+            turned += sine * momentum
+            momentum *= cosine
+            momentum -= sine * white
+            white = turned
             values, kicks = self._evaluated(white)
             momentum += half * kicks
         error += 0.5 * np.einsum("ij,ij->i", momentum, momentum) - values
@@ -244,7 +250,7 @@ def sample(
     tuning = min(plan.chain_count(efficiency=1), _TUNING_CHAINS)
     sampler = Hamiltonian(target, laplace, laplace.starts(target, tuning, rng), rng, plan.budget)
     sampler.warm_up()
-    chains = plan.chain_count(sampler.efficiency)
+    chains = plan.chain_count(max(sampler.efficiency, _LEAST_HOPED_EFFICIENCY))
     sampler.resize(chains)
     sampler.discard(plan.warmup or 0)
     return run(sampler, plan, chains, max(sampler.efficiency, 0.25), transform)

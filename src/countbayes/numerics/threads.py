@@ -20,6 +20,10 @@ Arguments = ParamSpec("Arguments")
 # Sums are split into this many runs, whatever the thread count, so they round the same way.
 _RUNS = 16
 
+# Until glibc has freed a block this large, it hands work arrays back to the system after each use.
+# Fetching their pages again can take most of a sampler's time. The block is never touched.
+np.empty(16 * 2**20, np.uint8)
+
 
 class _Process:
     """State that a forked child must not inherit, since it inherits no threads."""

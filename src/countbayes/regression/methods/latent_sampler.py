@@ -31,6 +31,8 @@ _FRESH_SHARE = 0.9
 # A proposal may take a hyperparameter this far from its mode, on its unconstrained scale.
 _FARTHEST = 16.0
 _ADAPTATIONS = 3
+# Effective draws a draw. Hoping for the best gives many short chains, which share each call's cost.
+_BEST_EFFICIENCY = 0.8
 # The coefficients are whitened again from the draws if one has this SD in white coordinates.
 _TOO_WIDE = 1.4
 
@@ -45,7 +47,7 @@ class _Move(NamedTuple):
 class LatentSampler(SplitHamiltonian):
     """A position is the parameters, and then the effects."""
 
-    wanted_acceptance = 0.8  # the hyperparameters mix more slowly than the effects anyway
+    wanted_acceptance = 0.83  # the hyperparameters mix more slowly than the effects anyway
     efficiency = 0.5
     reshaping: Gaussian | None = None
     """From the coefficients' white coordinates to the expansion's, if the draws called for it."""
@@ -68,7 +70,7 @@ class LatentSampler(SplitHamiltonian):
             self.theta_proposal = KernelProposal(excess, excess * theta_sd / 2)
         self.expansion = Expansion(problem, prior, laplace.mean, theta_sd, rng)
         self.moves = [_Move(at, self._first_proposal(laplace, at)) for at in self._blocks()]
-        chains = plan.chain_count(efficiency=0.8 / (layout.size - layout.width))
+        chains = plan.chain_count(_BEST_EFFICIENCY)
         deviations = rng.standard_normal((chains, laplace.root.shape[1])) @ laplace.root.T
         self.whitening = self.expansion.whitening(laplace.mean + 0.5 * deviations.clip(-2, 2))
         white = 0.7 * rng.standard_normal((chains, layout.width + layout.effect_count))

@@ -55,6 +55,8 @@ class Link(NamedTuple):
         """Totals by parent, of an array whose second axis runs over the children."""
         if self.sums is None:
             return values
+        if values.ndim == 2:
+            return np.asarray((self.sums @ values.T).T)
         children = values.swapaxes(0, 1)
         totals = self.sums @ children.reshape(len(children), -1)
         return np.asarray(totals.reshape(len(totals), *children.shape[1:]).swapaxes(0, 1))
@@ -137,7 +139,7 @@ class Elimination(Factor):
             self.schur -= cross.swapaxes(1, 2) @ (cross * inverse[:, :, None])
         for j in self._later(i):
             link, share = self.curvature.links[i, j], self.pairs[i, j] * inverse
-            self.cross[j] = self.cross[j] - link.up(share[:, :, None] * cross)
+            self.cross[j] = self.cross[j] - link.up(_by_level(share, cross))
             for k in range(j, len(self.cross)):
                 self.pairs[j, k] = self.pairs[j, k] - link.up(share * self.pairs[i, k])
 
@@ -288,6 +290,11 @@ class Blockwise(Factor):
             for place, cross in zip(places, other.curvature.cross, strict=True):
                 result[:, : self.width] -= result[:, place] @ cross @ self.covariance
         return result
+
+
+def _by_level(shares: Array, cross: Array) -> Array:
+    """shares[:, :, None] * cross, stored level by level, as `Link.up` reads it."""
+    return np.asarray(np.einsum("bl,blw->lbw", shares, cross, order="C").swapaxes(0, 1))
 
 
 def _each(vectors: Array, matrices: Array) -> Array:

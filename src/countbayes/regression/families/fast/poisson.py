@@ -10,13 +10,20 @@ from countbayes.regression.families.fast import Rows
 from countbayes.regression.families.fast.tiles import MOST_POINTS, Tiles, in_groups
 
 _TILE = 131_072
+# With many unknowns and few rows for each, a tile's sum is too large for single precision to add up
+# well. Its rows are then dealt into lanes, whose sums are added in double precision.
+_MANY_UNKNOWNS, _FEW_ROWS_EACH, _LANES = 1000, 15, 8
 
 
 class PoissonKernel:
     def __init__(self, likelihood: Rows, mode: Array, dtype: type) -> None:
         design, weights = likelihood.designs[0], likelihood.row_weights
         means = weights * np.exp(likelihood.predictors(mode)[0])
-        self.mode, self.tiles = mode, Tiles(design, means[None], dtype, _TILE)
+        values = means[None]
+        if design.width > max(_MANY_UNKNOWNS, design.rows / _FEW_ROWS_EACH):
+            is_in_lane = np.arange(len(means)) % _LANES == np.arange(_LANES)[:, None]
+            values = np.vstack([means, means * is_in_lane])
+        self.mode, self.tiles = mode, Tiles(design, values, dtype, _TILE)
         self.totals = design.transpose_times(weights * likelihood.counts)
         self.score = design.transpose_times(weights * likelihood.counts - means)
 
@@ -30,4 +37,6 @@ class PoissonKernel:
 
 def _terms(change: Array, means: Array) -> tuple[Array, Array]:
     growth = np.expm1(change, out=change)
-    return means[0] @ growth, growth
+    if len(means) == 1:
+        return means[0] @ growth, growth
+    return (means[1:] @ growth).sum(0, dtype=float), growth
