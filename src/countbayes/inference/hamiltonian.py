@@ -18,6 +18,8 @@ from countbayes.progress import report
 _MAX_STEPS = 256
 _TUNING_CHAINS = 32
 _TUNING_SHARE, _FEWEST_ITERATIONS = 0.5, 3
+# A round of retuning takes so many draws over all chains, in a number of iterations within these.
+_RETUNING_DRAWS, _RETUNING_ITERATIONS = 960, (20, 60)
 _DIVERGENT_ENERGY = 1000
 # Warm-up can understate the effective draws a draw, and a few long chains share no call's cost.
 _LEAST_HOPED_EFFICIENCY = 0.5
@@ -117,7 +119,8 @@ class SplitHamiltonian(ABC):
             return False
         self.retunings += 1
         self.steps = min(_MAX_STEPS, 2 * self.steps + 4)
-        self._adapt(60 * self.retunings)
+        iterations = np.clip(_RETUNING_DRAWS // len(self.white), *_RETUNING_ITERATIONS)
+        self._adapt(int(iterations) * self.retunings)
         self.take_more_care()
         return True
 
