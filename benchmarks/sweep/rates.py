@@ -192,7 +192,7 @@ def adjusted_gamma(rows: int) -> Race:
         found = cb.shrink_adjusted(problem.formula, problem.table, prior="gamma")
         table = found.coefficients()
         # A regression's intercept takes in the mean of the relative rates.
-        table.loc["Intercept", "estimate"] += np.log(found.prior.mean())
+        table.iloc[0, 0] += np.log(found.prior.mean())
         return table
 
     return Race(
