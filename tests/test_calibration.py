@@ -37,6 +37,18 @@ def test_ranks_and_predictions_are_calibrated(scenarios, options, sets):
     assert_well(ranks.check("ranks", chosen, sets))
 
 
+@pytest.mark.parametrize(
+    ("cell", "index"),
+    [
+        (ranks.Cell(Scenario("generalised_poisson", "small"), cells.MCMC), 2),
+        (cells.PARTS["slopes"][1][2], 335),
+    ],
+    ids=["a peak at a corner", "a saddle on the way"],
+)
+def test_chains_start_from_an_awkward_mode(cell, index):
+    assert isinstance(ranks.trial(cell, 0, index), ranks.Outcome)
+
+
 def test_the_defaults_intervals_cover_and_the_models_own_do_not():
     assert_well(coverage.check("coverage", ["a heavy tail", "clusters"], 40))
     assert planted.unwidened(120).smallest < CAUGHT

@@ -1,6 +1,7 @@
 """BFGS: curvature learned from the gradients along a climb, where the exact one is dear."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
@@ -26,6 +27,7 @@ class QuasiNewton:
 
     def __init__(self, function: Callable[[Array], tuple[float, Array]], curvature: Array) -> None:
         self.function = function
+        self.curvature = curvature
         self.inverse = np.linalg.inv(curvature)
         self.last: tuple[float, Array, Array] | None = None
 
@@ -33,6 +35,14 @@ class QuasiNewton:
         value, gradient = self.function(point)
         if self.last is None or value > self.last[0] - _FARTHEST_FALL:
             if self.last is not None:
-                self.inverse = updated(self.inverse, point - self.last[1], self.last[2] - gradient)
+                self._learn(point - self.last[1], self.last[2] - gradient)
             self.last = value, point.copy(), gradient
-        return np.asarray(value), gradient, np.linalg.inv(self.inverse)
+        return np.asarray(value), gradient, self.curvature.copy()
+
+    def _learn(self, move: Array, fall: Array) -> None:
+        """Beside a saddle a gradient can be so large that its update is lost in rounding."""
+        inverse = updated(self.inverse, move, fall)
+        with suppress(np.linalg.LinAlgError):
+            root = np.linalg.inv(np.linalg.cholesky(inverse))
+            self.curvature = root.T @ root
+            self.inverse = inverse

@@ -94,7 +94,11 @@ class SplitHamiltonian(ABC):
             white = turned
             values, kicks = self._evaluated(white)
             momentum += half * kicks
-        error += 0.5 * np.einsum("ij,ij->i", momentum, momentum) - values
+        error += 0.5 * np.einsum("ij,ij->i", momentum, momentum)
+        # To end where the density is 0, as it can be for counts with an upper bound, is no fault of
+        # the steps. An overflow differs in leaving no finite momentum.
+        is_outside = np.isneginf(values) & np.isfinite(error)
+        error = np.where(is_outside, _DIVERGENT_ENERGY - 1, error - values)
         self._take(error < self.rng.standard_exponential(chains), white, values, kicks)
         return np.asarray(error)
 

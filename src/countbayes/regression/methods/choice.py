@@ -110,7 +110,7 @@ def _peak(task: Task, *, precise: bool) -> tuple[JointPrior, Gaussian, bool]:
         mode = find_mode(
             problem, prior, start if task.start is None else task.start, precise=precise
         )
-    return prior, gaussian_at(mode), bool(mode.converged)
+    return prior, *gaussian_at(mode)
 
 
 def _as_laplace(task: Task, prior: JointPrior, laplace: Gaussian, at_mode: bool) -> Outcome:

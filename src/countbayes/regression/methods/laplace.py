@@ -1,5 +1,6 @@
 """The Laplace fit: a Gaussian at the posterior's mode."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,6 +23,8 @@ from countbayes.regression.priors.joint import JointPrior
 # The default number of draws is the most, unless their effects would exceed this many values.
 _MOST_DRAWS, _FEWEST_DRAWS, _EFFECT_VALUES = 4000, 200, 2e7
 _DIFFERENCE = 1e-6
+# A curvature below this share of the largest may be rounding.
+_FLAT = 1e-10
 
 
 def find_mode(
@@ -41,10 +44,16 @@ def find_mode(
     return maximise(objective, start, max_step=max_step)
 
 
-def gaussian_at(mode: Maximum) -> Gaussian:
-    """Refuses a mode that is no peak."""
+def gaussian_at(mode: Maximum) -> tuple[Gaussian, bool]:
+    """The Laplace fit, and whether it lies at a smooth peak. Refuses a mode that is flat."""
+    with suppress(np.linalg.LinAlgError):
+        return Gaussian.from_curvature(mode.polished, mode.curvature), bool(mode.converged)
     try:
-        return Gaussian.from_curvature(mode.polished, mode.curvature)
+        # A peak can be a corner, as where one more count becomes possible. Chains can start there.
+        sizes, axes = np.linalg.eigh(mode.curvature)
+        is_corner = sizes[0] < 0 and np.abs(sizes).min() > _FLAT * np.abs(sizes).max()
+        mirrored = axes * np.abs(sizes) @ axes.T if is_corner else mode.curvature
+        return Gaussian.from_curvature(mode.point, mirrored), False
     except np.linalg.LinAlgError:
         raise InputError(
             "The posterior has no clear peak. Leave start out, use a tighter prior, or remove "
