@@ -49,6 +49,8 @@ class Plan:
     warmup: int | None = None
     budget: float = math.inf
     """The evaluations of the density after which tuning and extending stop."""
+    has_wall: bool = False
+    """Whether the density is known to be 0 in places, so that ending there is no divergence."""
 
     def __post_init__(self) -> None:
         for name, least in (("draws", 1), ("chains", 1), ("warmup", 0)):

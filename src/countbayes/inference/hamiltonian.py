@@ -30,6 +30,7 @@ class SplitHamiltonian(ABC):
     """Lockstep chains in white coordinates, and the tuning of their steps."""
 
     retunings, efficiency, wanted_acceptance = 0, 1.0, 0.85
+    has_wall = False
 
     def __init__(self, white: Array, rng: np.random.Generator, budget: float) -> None:
         """Tuning stops at a share of the `budget` of evaluations."""
@@ -95,9 +96,8 @@ class SplitHamiltonian(ABC):
             values, kicks = self._evaluated(white)
             momentum += half * kicks
         error += 0.5 * np.einsum("ij,ij->i", momentum, momentum)
-        # To end where the density is 0, as it can be for counts with an upper bound, is no fault of
-        # the steps. An overflow differs in leaving no finite momentum.
-        is_outside = np.isneginf(values) & np.isfinite(error)
+        # To end beyond a known wall is no fault of the steps. Overflow leaves no finite momentum.
+        is_outside = self.has_wall & np.isneginf(values) & np.isfinite(error)
         error = np.where(is_outside, _DIVERGENT_ENERGY - 1, error - values)
         self._take(error < self.rng.standard_exponential(chains), white, values, kicks)
         return np.asarray(error)
@@ -256,6 +256,7 @@ def sample(
     # A few chains tune as well as hundreds, and show how many the draws can be shared among.
     tuning = min(plan.chain_count(efficiency=1), _TUNING_CHAINS)
     sampler = Hamiltonian(target, laplace, laplace.starts(target, tuning, rng), rng, plan.budget)
+    sampler.has_wall = plan.has_wall
     sampler.warm_up()
     chains = plan.chain_count(max(sampler.efficiency, _LEAST_HOPED_EFFICIENCY))
     sampler.resize(chains)

@@ -49,6 +49,8 @@ class Family(ABC):
     """The smallest count that can occur."""
     has_deviance = True
     """Whether a count is likeliest at a mean equal to it, whatever the dispersion."""
+    can_rule_out_counts = False
+    """Whether some parameters make a large count impossible."""
     is_plain = True
     """Whether the mean count is the exponential of the first predictor."""
 

@@ -30,6 +30,7 @@ class GeneralisedPoisson(Family):
     predictors = ("mean", "dispersion")
     dispersion = Dispersion("phi", StandardT(3), "log(phi) ~ student_t(3, 1)")
     has_deviance = False
+    can_rule_out_counts = True
 
     def kernel(self, counts: Array, predictors: list[Array], order: int) -> Jet:
         jet = _formula(counts, predictors[0], predictors[1], order)

@@ -25,6 +25,7 @@ class Wrapper(Family):
         self.name = f"{self.prefix}_{base.name}"
         self.predictors = base.predictors
         self.dispersion = base.dispersion
+        self.can_rule_out_counts = base.can_rule_out_counts
 
     def split(self, counts: Array, weights: Array) -> Split | None:
         found = self.base.split(counts, weights)

@@ -76,6 +76,7 @@ class LatentSampler(SplitHamiltonian):
         white = 0.7 * rng.standard_normal((chains, layout.width + layout.effect_count))
         super().__init__(white, rng, plan.budget)
         self.steps = 2
+        self.has_wall = plan.has_wall
 
     def _blocks(self) -> list[slice]:
         blocks: list[slice] = []

@@ -122,7 +122,8 @@ def hamiltonian_chains(
 ) -> ChainEstimate:
     """`laplace` is in the standardised coefficients."""
     passes = np.clip(_ROWS_READ / problem.totals.rows, _FEWEST_PASSES, _MOST_PASSES)
-    plan, to_user = replace(plan, budget=int(passes)), partial(_to_user, problem)
+    plan = replace(plan, budget=int(passes), has_wall=problem.family.can_rule_out_counts)
+    to_user = partial(_to_user, problem)
     if problem.layout.terms:
         sampler = LatentSampler(problem, prior, laplace, plan, rng)
         sampler.warm_up()
