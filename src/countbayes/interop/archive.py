@@ -15,9 +15,16 @@ from countbayes.errors import InputError, check_limit
 from countbayes.tables.replacing import replacing
 from countbayes.version import __version__
 
-FORMAT = 2
+Saved = dict[str, Any]
+
+FORMAT = 3
 _DOCUMENT = "fit.json"
 _MAX_BYTES = 16 * 2**30
+
+
+def pick(source: Any, *names: str) -> Saved:
+    """Some attributes, under their own names."""
+    return {name: getattr(source, name) for name in names}
 
 
 def write(content: dict[str, Any], path: Path) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from countbayes.adjusted.fit import AdjustedFit, Adjustment
 from countbayes.interop import saved_regression
-from countbayes.interop.saved_regression import Saved, pick
+from countbayes.interop.archive import Saved, pick
 from countbayes.interop.saved_shrinkage import dump_fit, load_fit
 from countbayes.regression.methods.laplace import LaplaceEstimate
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from countbayes.errors import InputError
-from countbayes.interop.saved_regression import Saved, pick
+from countbayes.interop.archive import Saved, pick
 from countbayes.interop.saved_shrinkage import dump_estimate, load_estimate
 from countbayes.shrinkage.columns import ColumnFits
 from countbayes.shrinkage.lockstep import ColumnFit

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from countbayes.errors import InputError
 from countbayes.inference.chains import Chains
 from countbayes.inference.gaussian import Gaussian
+from countbayes.interop.archive import Saved, pick
+from countbayes.interop.saved_priors import dump_prior, load_prior
 from countbayes.numerics.shards import Shards
 from countbayes.regression.data.design import Design
 from countbayes.regression.data.observations import Observed
@@ -21,14 +22,6 @@ from countbayes.regression.methods.mle import LikelihoodEstimate
 from countbayes.regression.methods.stretch import Stretch
 from countbayes.regression.model.layout import Layout
 from countbayes.regression.model.problem import Problem, Totals
-from countbayes.regression.priors.densities import (
-    Correlation,
-    Density,
-    LogOfPositive,
-    StandardT,
-    TowardPoisson,
-)
-from countbayes.regression.priors.joint import JointPrior
 from countbayes.regression.results.description import Model
 from countbayes.regression.results.effects import Effects
 from countbayes.regression.results.fit import RegressionFit
@@ -37,17 +30,12 @@ from countbayes.regression.terms.grouped import Grouped
 from countbayes.tables.encoding import Encoder
 from countbayes.tables.formula import Factor, Formula, Varying
 
-Saved = dict[str, Any]
 _PREDICTOR = ("names", "to_user", "from_user", "constant", "centres", "units")
 _READER = ("exposure", "matrix_columns", "offset", "weights", "exposed_hurdle")
 _MODEL = ("rows", "reason", "recipe", "effective_rows", "effect_groups")
 _CHAINS = ("acceptance_rate", "divergences", "fixed_length")
 _TERM = ("predictor", "group", "columns", "is_correlated", "size", "centres", "units")
 _MEASURES = ("log_likelihood", "deviance", "log_evidence")
-
-
-def pick(source: Any, *names: str) -> Saved:
-    return {name: getattr(source, name) for name in names}
 
 
 def dump_fit(fit: RegressionFit, rows: bool) -> Saved:
@@ -61,7 +49,7 @@ def dump_fit(fit: RegressionFit, rows: bool) -> Saved:
             "reader": dump_reader(model.reader),
             "estimate": dump_estimate(fit._estimate),
             "effects": effects,
-            "prior": None if model.prior is None else _dump_prior(model.prior),
+            "prior": None if model.prior is None else dump_prior(model.prior),
             "profiles": fit._profiles,
             "error_note": fit._error_note,
             "training": _dump_training(fit) if rows else None,
@@ -75,7 +63,7 @@ def load_fit(saved: Saved) -> RegressionFit:
     model = Model(
         family=family_named(saved["family"], reader.exposed_hurdle),
         reader=reader,
-        prior=None if saved["prior"] is None else _load_prior(saved["prior"]),
+        prior=None if saved["prior"] is None else load_prior(saved["prior"]),
         source=Source(usual=[Key(*key) for key in training["keys"]] if training else []),
         **{name: saved[name] for name in _MODEL},
     )
@@ -173,46 +161,6 @@ def load_estimate(saved: Saved) -> Estimate:
         return LaplaceEstimate(**fields)
     fields |= {name: saved[name] for name in ("extremes", "dropped")}
     return LikelihoodEstimate(**fields, notes=tuple(saved["notes"]))
-
-
-def _dump_density(density: Density | None) -> list[Any]:
-    match density:
-        case None:
-            return ["flat"]
-        case StandardT(df):
-            return ["student_t", df]
-        case LogOfPositive(t, centre, scale):
-            return ["log_positive_student_t", t.df, centre, scale]
-        case Correlation(shape):
-            return ["correlation", shape]
-        case TowardPoisson():
-            return ["toward_poisson"]
-    raise InputError(f"The file format has no prior like {density!r}. State another one.")
-
-
-def _load_density(saved: list[Any]) -> Density | None:
-    match saved:
-        case ["flat"]:
-            return None
-        case ["student_t", df]:
-            return StandardT(df)
-        case ["log_positive_student_t", df, centre, scale]:
-            return LogOfPositive(StandardT(df), centre, scale)
-        case ["correlation", shape]:
-            return Correlation(shape)
-        case ["toward_poisson"]:
-            return TowardPoisson()
-    raise InputError(f"The file has a prior of the unknown kind {saved[0]!r}. Upgrade countbayes.")
-
-
-def _dump_prior(prior: JointPrior) -> Saved:
-    densities = [_dump_density(density) for density in prior.densities]
-    return pick(prior, "matrix", "centre", "descriptions") | {"densities": densities}
-
-
-def _load_prior(saved: Saved) -> JointPrior:
-    densities = [_load_density(density) for density in saved["densities"]]
-    return JointPrior(saved["matrix"], saved["centre"], densities, saved["descriptions"])
 
 
 def _dump_training(fit: RegressionFit) -> Saved:

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from countbayes.inference.mix_sqp import Iteration
-from countbayes.interop.saved_regression import Saved, pick
+from countbayes.interop.archive import Saved, pick
 from countbayes.shrinkage.fit import ShrinkageFit
 from countbayes.shrinkage.mixture import GammaMixture
 from countbayes.shrinkage.priors.base import Estimate

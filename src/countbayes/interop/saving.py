@@ -19,7 +19,7 @@ from countbayes.interop import (
     saved_regression,
     saved_shrinkage,
 )
-from countbayes.interop.saved_regression import Saved, pick
+from countbayes.interop.archive import Saved, pick
 from countbayes.numerics.threads import numerical
 from countbayes.regression.results.fit import RegressionFit
 from countbayes.shrinkage.columns import ColumnFits

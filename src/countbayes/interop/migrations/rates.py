@@ -16,6 +16,11 @@ def from_format_1(kind: str, fit: Saved) -> Saved:
     return fit
 
 
+def from_format_2(kind: str, fit: Saved) -> Saved:
+    """A fit of any `kind`, with the keys that format 3 adds here."""
+    return fit
+
+
 def _without_trend(mixture: Saved) -> Saved:
     return mixture | {"trend": None}
 

@@ -38,6 +38,11 @@ def from_format_1(kind: str, fit: Saved) -> Saved:
     return fit
 
 
+def from_format_2(kind: str, fit: Saved) -> Saved:
+    """A fit of any `kind`, with the keys that format 3 adds here."""
+    return fit
+
+
 def _estimate(parameters: Saved, mean_width: int, terms: list[Saved]) -> Saved:
     """Format 1 listed the mean's names, the dispersion's, the zeros' and then the groups' SDs."""
     names = parameters["names"][: len(parameters["names"]) - len(terms)]
