@@ -40,9 +40,9 @@ def test_elimination_matches_dense_algebra(terms):
     problem, point = problem_of(terms)
     marginal = Marginal(problem.likelihood, problem.layout)
     mode = marginal.mode(point)
-    design = np.hstack([layer.matrix().toarray() for layer in marginal.nesting.layers])
+    design = np.hstack([layer.matrix().toarray() for layer in marginal.system.layers])
     prior = np.array(
-        [marginal.prior_times(mode.precisions, e[None])[0] for e in np.eye(design.shape[1])]
+        [marginal.system.prior_times(mode.precisions, e[None])[0] for e in np.eye(design.shape[1])]
     )
     dense = design.T * np.exp(mode.predictors[0]) @ design + prior
     np.testing.assert_allclose(dense_curvature(mode), dense, atol=1e-9)
@@ -58,8 +58,8 @@ def test_blockwise_whitening_is_a_factor_and_near_the_exact_one():
     marginal = Marginal(problem.likelihood, problem.layout, is_exact=False)
     mode = marginal.mode(point)
     parts = [mode.rows.curvature, mode.direct + np.eye(2), mode.cross]
-    near = Blockwise(marginal.nesting.curvatures(*parts, whole=False), mode.precisions)
-    exact = Elimination(marginal.nesting.curvatures(*parts, whole=True)[0], mode.precisions)
+    near = Blockwise(marginal.system.curvatures(*parts, whole=False), mode.precisions)
+    exact = Elimination(marginal.system.curvatures(*parts, whole=True)[0], mode.precisions)
     identity = np.eye(2 + len(mode.effects))
     root = near.colour(identity)
     np.testing.assert_allclose(near.whiten(identity), root.T, atol=1e-10)

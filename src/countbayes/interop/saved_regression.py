@@ -1,5 +1,6 @@
 """A regression as plain data, and back. The keys are the file format: see docs/saving.md."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from countbayes.interop.saved_priors import dump_prior, load_prior
 from countbayes.numerics.shards import Shards
 from countbayes.regression.data.design import Design
 from countbayes.regression.data.observations import Observed
-from countbayes.regression.data.rows import Reader, Rows, Slopes
+from countbayes.regression.data.rows import Reader, Rows
 from countbayes.regression.data.scaling import Predictor
+from countbayes.regression.data.term_columns import Slopes
 from countbayes.regression.families import family_named
 from countbayes.regression.methods.estimate import Estimate
 from countbayes.regression.methods.laplace import LaplaceEstimate
@@ -26,7 +28,9 @@ from countbayes.regression.results.description import Model
 from countbayes.regression.results.effects import Effects
 from countbayes.regression.results.fit import RegressionFit
 from countbayes.regression.results.source import Key, Source
-from countbayes.regression.terms.grouped import Grouped
+from countbayes.regression.terms.base import Term
+from countbayes.regression.terms.kinds import KINDS
+from countbayes.regression.terms.timeline import Timeline
 from countbayes.tables.encoding import Encoder
 from countbayes.tables.formula import Factor, Formula, Varying
 
@@ -34,7 +38,6 @@ _PREDICTOR = ("names", "to_user", "from_user", "constant", "centres", "units")
 _READER = ("exposure", "matrix_columns", "offset", "weights", "exposed_hurdle")
 _MODEL = ("rows", "reason", "recipe", "effective_rows", "effect_groups")
 _CHAINS = ("acceptance_rate", "divergences", "fixed_length")
-_TERM = ("predictor", "group", "columns", "is_correlated", "size", "centres", "units")
 _MEASURES = ("log_likelihood", "deviance", "log_evidence")
 
 
@@ -42,6 +45,7 @@ def dump_fit(fit: RegressionFit, rows: bool) -> Saved:
     model, effects = fit._model, None
     if fit._has_terms:
         effects = {"point": fit._effects.point.effects, "draws": fit._effects.draws.effects}
+        effects |= pick(fit._effects, "degrees_of_freedom")
     return (
         pick(fit, "family", *_MEASURES)
         | pick(model, *_MODEL)
@@ -77,6 +81,7 @@ def load_fit(saved: Saved) -> RegressionFit:
     if (effects := saved["effects"]) is not None:
         rows = fit._limited_rows if fit.has_rows else None
         known["_effects"] = Effects(estimate, rows, (effects["point"][0], effects["draws"]))
+        vars(known["_effects"])["degrees_of_freedom"] = effects["degrees_of_freedom"]
     vars(fit).update(known)  # these are cached properties, which the file already answers
     return fit
 
@@ -92,7 +97,13 @@ def dump_reader(reader: Reader) -> Saved:
             "offsets": factors(encoder.formula.offsets),
             "group_columns": encoder.formula.groups,
             "varying": [
-                [[factors(term) for term in part.terms], part.columns, part.is_correlated]
+                [
+                    [factors(term) for term in part.terms],
+                    part.columns,
+                    part.is_correlated,
+                    part.kind,
+                    part.options,
+                ]
                 for part in encoder.formula.varying
             ],
             "numeric": sorted(encoder.numeric),
@@ -111,8 +122,14 @@ def load_reader(saved: Saved) -> Reader:
     for kind, part in saved["predictors"].items():
         groups = tuple(map(tuple, part["group_columns"]))
         varying = tuple(
-            Varying(tuple(map(factors, terms)), tuple(columns), is_correlated)
-            for terms, columns, is_correlated in part["varying"]
+            Varying(
+                tuple(map(factors, terms)),
+                tuple(columns),
+                is_correlated,
+                call,
+                tuple(map(tuple, options)),
+            )
+            for terms, columns, is_correlated, call, options in part["varying"]
         )
         terms = tuple(map(factors, part["terms"]))
         formula = Formula(None, terms, factors(part["offsets"]), groups, varying)
@@ -131,7 +148,7 @@ def dump_estimate(estimate: Estimate) -> Saved:
     layout = estimate.layout
     saved = pick(estimate, "method", "converged", "directions", "undetermined")
     saved |= pick(layout, "coefficient_names", "has_one_dispersion") | {
-        "terms": [pick(term, *_TERM) for term in layout.terms],
+        "terms": [{"kind": term.kind} | asdict(term) for term in layout.terms],
         "mode": estimate.gaussian.mean,
         "covariance_root": estimate.gaussian.root,
         "draws": estimate.own_draws,
@@ -144,8 +161,15 @@ def dump_estimate(estimate: Estimate) -> Saved:
     return saved
 
 
+def _load_term(saved: Saved) -> Term:
+    fields = {name: value for name, value in saved.items() if name != "kind"}
+    if "timeline" in fields:
+        fields["timeline"] = Timeline(**fields["timeline"])
+    return KINDS[saved["kind"]](**fields)
+
+
 def load_estimate(saved: Saved) -> Estimate:
-    terms = tuple(Grouped(**term) for term in saved["terms"])
+    terms = tuple(map(_load_term, saved["terms"]))
     fields = {
         "layout": Layout(saved["coefficient_names"], saved["has_one_dispersion"], terms),
         "gaussian": Gaussian(saved["mode"], saved["covariance_root"]),

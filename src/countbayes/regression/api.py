@@ -81,6 +81,7 @@ def regress(
     family: str = "auto",
     zeros: str | None = None,
     dispersion: str | None = None,
+    neighbours: Any = None,
     errors: Errors = "auto",
     prior: Priors = None,
     method: str | Metropolis = "auto",
@@ -99,6 +100,8 @@ def regress(
     `errors="auto"` widens the intervals where the counts vary more than the model allows, unless a
     family is named; `cb.Clustered` and `cb.Serial` allow for rows that depend on each other.
     The MLE of one group effect uses adaptive quadrature, unless `integration="laplace"`.
+    Besides group effects such as `(1 | site)`, a formula may have curves `s(x)`, series `ar1(t)`
+    and `rw(t)`, and a map `spatial(area)`, whose `neighbours` are the pairs of areas that touch.
     `data` may be a Dask DataFrame, whose rows then stay on its workers.
     """
     options = _Options(
@@ -122,8 +125,11 @@ def regress(
         "weights": weights,
         "zeros": zeros,
         "dispersion": dispersion,
+        "neighbours": None if neighbours is None else (),
     }
-    observations = observe_table(data, formulas, exposure, weights, **options.reading)
+    observations = observe_table(
+        data, formulas, exposure, weights, neighbours=neighbours, **options.reading
+    )
     keys = [*dependence.key_columns(errors).values(), exposure, weights]
     spoken_for = [*map(dependence.column_name, keys), *observations.reader.labelled]
     source = Source(None if is_dask(data) else data, spoken_for)
@@ -200,7 +206,7 @@ def _fit(
 
 
 def _with_integration(problem: Problem, options: _Options) -> Problem:
-    can_use_nodes = options.method == "mle" and len(problem.layout.layers) == 1
+    can_use_nodes = options.method == "mle" and problem.layout.is_one_scalar
     if options.integration == "quadrature" and not can_use_nodes:
         raise InputError(
             "Quadrature needs method='mle' and one effect for each level of one group, as in "

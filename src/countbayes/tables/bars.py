@@ -1,4 +1,4 @@
-"""lme4's terms with a bar, such as `(1 + x | site)`, which formulaic does not know."""
+"""Take from a formula what formulaic does not know: lme4's `(1 + x | site)`, and `s(x)`."""
 
 import re
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from countbayes.errors import InputError
 from countbayes.tables import quoting
+from countbayes.tables.term_calls import TermCall, read_call
 
 
 class Bar(NamedTuple):
@@ -16,15 +17,19 @@ class Bar(NamedTuple):
     is_correlated: bool
 
 
-def take_bars(text: str) -> tuple[str, list[Bar]]:
-    """The formula without its terms that have a bar, and those terms. `a/b` makes two."""
+def take_effects(text: str) -> tuple[str, list[Bar | TermCall]]:
+    """The formula without its terms that have effects, and those terms. `(1 | a/b)` makes two."""
     left, *right = _split(text, "~")
     if len(right) != 1:
         return text, []
-    kept, bars = [], []
+    kept = []
+    bars: list[Bar | TermCall] = []
     for summand in _split(right[0][1:], "+-"):
         body = summand.strip().removeprefix("+").strip()
         sides = _split(body[1:-1], "|") if body[:1] + body[-1:] == "()" else []
+        if call := read_call(body):
+            bars.append(call)
+            continue
         if len(sides) < 2:
             kept.append(summand)
             continue

@@ -33,6 +33,12 @@ def as_days(values: pd.Series) -> Array | None:
     return np.asarray((in_utc(times).dt.tz_localize(None).to_numpy() - _EPOCH) / _DAY)
 
 
+def is_dated(values: pd.Series) -> bool:
+    """Whether the column holds dates or times, as against durations or anything else."""
+    times = _as_times(values.iloc[:FIRST_CELLS])
+    return times is not None and times.dtype.kind == "M"
+
+
 def in_utc(times: pd.Series) -> pd.Series:
     """The same instants in UTC, if they have a zone."""
     return times if times.dt.tz is None else times.dt.tz_convert("UTC")

@@ -63,6 +63,16 @@ class UnseenLevels(InputError):
 
     rows: Array
 
+    @classmethod
+    def refuse(cls, rows: Array, values: Any, name: str, labels: pd.Index, cure: str) -> None:
+        """As `refuse_rows` does."""
+        try:
+            refuse_rows(rows, values, name, labels, cure)
+        except InputError as error:
+            unseen = cls(str(error))
+            unseen.rows = rows
+            raise unseen from None
+
 
 class _Coded(NamedTuple):
     codes: Array
@@ -87,6 +97,8 @@ class Encoder:
     groups: dict[str, pd.Index] = field(default_factory=dict)
     booleans: set[str] = field(default_factory=set)
     """Those of the `numeric` factors that are true or false."""
+    borders: dict[str, Array] = field(default_factory=dict)
+    """While fitting, the pairs of areas that touch, by the name of a map's `groups`."""
 
     @property
     def labelled(self) -> set[str]:
@@ -98,8 +110,10 @@ class Encoder:
     def group_codes(self, frame: pd.DataFrame) -> dict[str, tuple[Array, pd.Index]]:
         """Each group's codes and levels; these are the rows' own until `groups` has been filled."""
         found = {}
-        for columns in self.formula.groups:
-            name, keys = ":".join(columns), frame[list(columns)]
+        groupings = {":".join(columns): columns for columns in self.formula.groups}
+        groupings |= {part.group: part.columns for part in self.formula.varying if part.columns}
+        for name, columns in groupings.items():
+            keys = frame[list(columns)]
             if name in self.groups:
                 found[name] = match_levels(keys, self.groups[name]), self.groups[name]
             else:
@@ -209,12 +223,7 @@ class Encoder:
         if not np.array_equal(lookup, np.arange(len(seen))):
             codes = lookup[codes]
             cure = f"The model has no such level. Use one of {listed(levels)}."
-            try:
-                refuse_rows(codes < 0, values, name, labels, cure)
-            except InputError as error:
-                unseen = UnseenLevels(str(error))
-                unseen.rows = codes < 0
-                raise unseen from None
+            UnseenLevels.refuse(codes < 0, values, name, labels, cure)
         return _Coded(codes, levels, factor.contrasts or TreatmentContrasts())
 
 

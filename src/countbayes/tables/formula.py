@@ -13,10 +13,13 @@ from formulaic.errors import FormulaicError
 
 from countbayes.errors import InputError, check_limit, suggest
 from countbayes.tables import expressions, quoting
-from countbayes.tables.bars import Bar, take_bars
+from countbayes.tables.bars import Bar, take_effects
+from countbayes.tables.term_calls import TermCall
 
 MAX_LENGTH = 20_000
 MAX_TERMS = 5_000
+TRENDS = ("s", "rw")
+"""The kinds of term that are functions of a covariate, and do not scatter about 0."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,19 @@ class Varying:
     terms: Terms
     columns: tuple[str, ...]
     is_correlated: bool
+    kind: str = "group"
+    """Or the name of a call, such as "s", whose one term is then its argument."""
+    options: tuple[tuple[str, float], ...] = ()
+
+    @property
+    def group(self) -> str:
+        """The name of its levels' labels. A map has its own, which include areas without data."""
+        return f"spatial({self.columns[0]})" if self.kind == "spatial" else ":".join(self.columns)
+
+    @property
+    def argument(self) -> str:
+        """Of a call."""
+        return self.terms[0][0].name if self.terms[0] else self.columns[0]
 
 
 @dataclass(frozen=True)
@@ -61,6 +77,23 @@ class Formula:
         names = _variables([*self.factors, *self.offsets])
         return list(dict.fromkeys([*names, *(name for group in self.groups for name in group)]))
 
+    def label(self, part: Varying) -> str:
+        """That of a call, such as s(x), with its options only if it needs them to be told apart."""
+        alike = [p for p in self.varying if (p.kind, p.terms) == (part.kind, part.terms)]
+        options = [f"by={name}" for name in part.columns]
+        options += [f"{name}={value:g}" for name, value in part.options if name != "k"]
+        shown = options if len(alike) > 1 and part.kind != "spatial" else []
+        return f"{part.kind}({', '.join([part.argument, *shown])})"
+
+    def has_term(self, names: set[str]) -> bool:
+        """Whether a term is the product of just these columns, plain or as factors."""
+        return any({_plain_name(factor) for factor in term} == names for term in self.terms)
+
+
+def _plain_name(factor: Factor) -> str:
+    is_coded = factor.code.startswith(("C(", "factor("))
+    return expressions.variables(factor.code)[0] if is_coded else factor.name
+
 
 def _variables(factors: Iterable[Factor]) -> list[str]:
     names = (name for factor in factors for name in expressions.variables(factor.code))
@@ -75,10 +108,11 @@ def parse(
     if not isinstance(text, str):
         raise InputError(f"A formula is text, such as {example}, not {type(text).__name__}.")
     check_limit("characters in a formula", len(text), MAX_LENGTH, "Use '.' for many columns.")
-    text, bars = take_bars(_as_python(text, columns))
+    text, bars = take_effects(_as_python(text, columns))
     varying = tuple(dict.fromkeys(map(_varying, bars)))
-    groups = tuple(dict.fromkeys(part.columns for part in varying))
+    groups = tuple(dict.fromkeys(part.columns for part in varying if part.columns))
     reserved = {*reserved, *(name for group in groups for name in group)}
+    reserved |= {part.argument for part in varying if part.kind != "group"}
     bare = re.sub(quoting.QUOTED, " ", text)
     _check_expansion(bare, len(columns))
     try:
@@ -88,7 +122,7 @@ def parse(
         if formula.offsets and re.search(r"(?<![\w.])\.(?![\w.])", bare):
             taken = {*reserved, *_variables(formula.offsets)}
             formula = _parse(text, tuple(name for name in columns if name not in taken))
-        formula = replace(formula, groups=groups, varying=varying)
+        formula = _with_own_levels(replace(formula, groups=groups, varying=varying))
         left = _variables([formula.response] if formula.response else [])
         for name in (*left, *formula.covariates):
             if name not in columns:
@@ -110,7 +144,40 @@ def _as_python(text: str, columns: Sequence[str]) -> str:
     return re.sub(pattern, lambda match: spellings.get(match[0], match[0]), text)
 
 
-def _varying(bar: Bar) -> Varying:
+def _with_own_levels(formula: Formula) -> Formula:
+    """Curves and walks leave the level of each of their series to the formula, so it needs one."""
+    for place, part in reversed(list(enumerate(formula.varying))):
+        if part.kind not in TRENDS or not part.columns:
+            continue
+        (name,) = part.columns
+        groups = (other for other in formula.varying if other.kind == "group")
+        is_grouped = any(other.columns == (name,) and () in other.terms for other in groups)
+        if is_grouped or formula.has_term({name}):
+            continue
+        if part.kind == "rw":
+            intercepts = Varying(((),), part.columns, True)
+            varying = (*formula.varying[:place], intercepts, *formula.varying[place:])
+            formula = replace(formula, varying=varying)
+        else:
+            is_taken = any(factor.name == name for factor in formula.factors)
+            factor = Factor(f"C({name})" if is_taken else name, f"C({quoting.quote(name)})")
+            formula = replace(formula, terms=(*formula.terms, (factor,)))
+    return formula
+
+
+def _called(call: TermCall) -> Varying:
+    if call.kind == "spatial":
+        return Varying(((),), (call.argument,), False, call.kind)
+    factor = Factor(
+        call.argument, quoting.quote(call.argument) if call.is_column else call.argument
+    )
+    columns = () if call.by is None else (call.by,)
+    return Varying(((factor,),), columns, False, call.kind, call.options)
+
+
+def _varying(bar: Bar | TermCall) -> Varying:
+    if isinstance(bar, TermCall):
+        return _called(bar)
     _check_expansion(re.sub(quoting.QUOTED, " ", bar.slopes), 0)
     slopes = _parse(f"~ {bar.slopes}", ())
     if not slopes.terms or slopes.offsets:

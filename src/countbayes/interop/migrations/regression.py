@@ -40,6 +40,15 @@ def from_format_1(kind: str, fit: Saved) -> Saved:
 
 def from_format_2(kind: str, fit: Saved) -> Saved:
     """A fit of any `kind`, with the keys that format 3 adds here."""
+    if kind not in ("regression", "adjusted"):
+        return fit
+    for predictor in fit["reader"]["predictors"].values():
+        predictor["varying"] = [[*part, "group", []] for part in predictor["varying"]]
+    terms = fit["estimate"]["terms"] = [
+        term | {"kind": "group"} for term in fit["estimate"]["terms"]
+    ]
+    if fit.get("effects") is not None:
+        fit["effects"]["degrees_of_freedom"] = [np.nan] * len(terms)
     return fit
 
 

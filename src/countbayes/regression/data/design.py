@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from countbayes.numerics import Array
+from countbayes.numerics.ordering import pairs_within
 from countbayes.numerics.threads import slices, threaded_map, threaded_sum
 from countbayes.regression.data import borrowed
 from countbayes.regression.data.borrowed import Borrowed
@@ -149,7 +150,7 @@ class Design:
             or not cells.has_canonical_format
         ):
             return None
-        left, right = _entry_pairs(cells)
+        left, right = pairs_within(lengths)
         places = (cells.indices[left] * width + cells.indices[right]).astype(np.int32)
         layout = (
             cells.data[left] * cells.data[right],
@@ -250,18 +251,11 @@ def _row_squares(values: Array) -> Array:
     return np.asarray(np.einsum("ij,ij->i", values, values))
 
 
-def _entry_pairs(cells: Any) -> tuple[Array, Array]:
-    """The places in `cells.data` of every two entries of one row, and of each entry with itself."""
-    partners = np.repeat(cells.indptr[1:], np.diff(cells.indptr)) - np.arange(cells.nnz)
-    left = np.repeat(np.arange(cells.nnz), partners)
-    return left, np.arange(len(left)) - np.repeat(partners.cumsum() - partners, partners) + left
-
-
 def _paired_variances(covariance: Array, block: Design) -> Array:
     """x' C x from the few entries of each row, where `covariance` is that of the raw columns."""
     dense, cells, size = block.dense, block.cells, len(block.dense)
     shared = dense.T @ covariance[:size, :size] + 2 * (cells @ covariance[size:, :size])
-    left, right = _entry_pairs(cells)
+    left, right = pairs_within(np.diff(cells.indptr))
     products = covariance[size + cells.indices[left], size + cells.indices[right]]
     products *= cells.data[left] * cells.data[right] * (2 - (left == right))
     owners = np.repeat(np.arange(block.rows), np.diff(cells.indptr))[left]

@@ -30,6 +30,7 @@ from countbayes.regression.data.rows import (
     numbered,
 )
 from countbayes.regression.data.structure import Structure
+from countbayes.regression.data.term_columns import learn_maps
 from countbayes.tables import dask_input, expressions, pooling
 from countbayes.tables.columns import (
     check_zero_exposure,
@@ -100,6 +101,7 @@ def observe_table(
     *,
     errors: Errors = "model",
     is_hurdle: bool = False,
+    neighbours: Any = None,
 ) -> Observations:
     """With `by`, a Dask frame is shuffled so that each unit's rows share a partition."""
     on_dask = is_dask(data)
@@ -122,8 +124,9 @@ def observe_table(
     has_effects = any(formula.varying for formula in parsed.values())
     if on_dask and has_effects:
         raise InputError(
-            "Group effects cannot run on Dask. Use cb.shrink_adjusted(..., by=) for one group, "
-            "C(group) for a few levels, or data.compute()."
+            "Group effects, s(), ar1(), rw() and spatial() cannot run on Dask. Use C(group) for a "
+            "few levels, cb.shrink_adjusted(..., by=) for one group, cr(x, df=) for a curve, or "
+            "data.compute()."
         )
     reader = Reader(
         {kind: Encoder(formula) for kind, formula in parsed.items()},
@@ -139,6 +142,10 @@ def observe_table(
     )
     selections = tables.derive(_select_table, reader)
     census = _take_census(selections, {"counts": mean.response.name}, errors)
+    if neighbours is not None or any(
+        p.kind == "spatial" for f in parsed.values() for p in f.varying
+    ):
+        learn_maps(encoders, neighbours, selections.only("neighbours=").complete_rows())
     pooling.learn_transforms(encoders, selections, partial(_repeated, census.whole_weights))
     if on_dask:
         frames = selections.derive(Selection.complete_rows)

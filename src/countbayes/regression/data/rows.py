@@ -1,6 +1,6 @@
 """From the user's table or matrix to checked rows, for fitting and for prediction."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,8 @@ from scipy import sparse
 from countbayes.errors import InputError, check_limit, warn
 from countbayes.numerics import Array
 from countbayes.numerics.shards import Shards
-from countbayes.regression.data.design import Design, expanded, from_matrix, from_pieces
+from countbayes.regression.data.design import Design, from_matrix, from_pieces
+from countbayes.regression.data.term_columns import Slopes, report_unmapped, term_columns
 from countbayes.tables import dask_input
 from countbayes.tables.cells import Kind
 from countbayes.tables.columns import (
@@ -21,26 +22,9 @@ from countbayes.tables.columns import (
     weights_column,
 )
 from countbayes.tables.encoding import Encoder, Piece, UnseenLevels
+from countbayes.tables.formula import TRENDS
 from countbayes.tables.frames import as_frame, column, column_names, is_dask
 from countbayes.tables.grouping import report_near_misses
-
-MAX_SLOPES = 10
-
-
-class Slopes(NamedTuple):
-    """The columns of a term with a bar, whose coefficients vary by `group`."""
-
-    predictor: str
-    group: str
-    is_correlated: bool
-    names: list[str]
-    codes: Array
-    values: list[Array | None]
-    """None for the intercept."""
-
-    def take(self, rows: Array) -> "Slopes":
-        values = [None if column is None else column[rows] for column in self.values]
-        return self._replace(codes=self.codes[rows], values=values)
 
 
 @dataclass(frozen=True)
@@ -128,7 +112,8 @@ class Reader:
 
     @property
     def has_groups(self) -> bool:
-        return any(encoder.formula.groups for encoder in self.encoders.values())
+        formulas = (encoder.formula for encoder in self.encoders.values())
+        return any(formula.groups or formula.varying for formula in formulas)
 
     @property
     def levels(self) -> dict[str, pd.Index]:
@@ -139,6 +124,8 @@ class Reader:
         """For predictions that need no group: without its column, each row has its own."""
         formulas = [encoder.formula for encoder in self.encoders.values()]
         needed = {name for f in formulas for name in replace(f, groups=()).covariates}
+        trends = (part for f in formulas for part in f.varying if part.kind in TRENDS)
+        needed |= {name for part in trends for name in part.columns}
         absent = [name for name in self.covariates if name not in {*needed, *frame.columns}]
         return frame.assign(**dict.fromkeys(absent, -1 - np.arange(len(frame))))
 
@@ -186,6 +173,8 @@ class Reader:
                 selection = selection.without(error.rows)
         for name, levels in self.levels.items() if needs_groups else ():
             report_near_misses(data[list(levels.names)], rows.groups[name], rows.complete, levels)
+        for encoder in self.encoders.values() if needs_groups else ():
+            report_unmapped(encoder, selection.complete_rows(), rows.groups)
         if self.weights is None or self.weights not in data:
             return rows
         repeats = weights_column(data[self.weights], len(data), data.index, missing=True)
@@ -199,8 +188,9 @@ class Reader:
             return Shards(self.read(data, exposure, offset, needs_groups=needs_groups))
         if self.has_groups:
             raise InputError(
-                "A model with groups cannot predict a Dask frame, since new levels would not be "
-                "shared between its partitions. Use data.map_partitions(fit.expected)."
+                "A model with groups, curves, series or a map cannot predict a Dask frame, since "
+                "new levels would not be shared between its partitions. Use "
+                "data.map_partitions(fit.expected)."
             )
         names = [name for name in self.columns if name != self.exposure or name in self.covariates]
         known = dask_input.header(data)
@@ -268,7 +258,7 @@ class Reader:
             rows.designs[kind] = from_pieces(
                 pieces, count, len(rows.names[kind]), all_rows, table if lend else None
             )
-            rows.slopes.extend(_slopes(kind, encoder, table, rows.groups))
+            rows.slopes.extend(term_columns(kind, encoder, table, rows.groups))
             if all_rows is not None:
                 rows.pieces[kind] = pieces
             if kind == "mean" or encoder.formula.offsets:
@@ -294,21 +284,6 @@ class Reader:
         if matrix.shape[1] != len(names):
             raise InputError(f"The design has {matrix.shape[1]} columns; it needs {len(names)}.")
         return matrix
-
-
-def _slopes(
-    kind: str, encoder: Encoder, table: pd.DataFrame, groups: dict[str, Array]
-) -> Iterator[Slopes]:
-    for part in encoder.formula.varying:
-        group = ":".join(part.columns)
-        names, pieces = encoder.encode(table, part.terms)
-        if not names:
-            raise InputError(f"The slopes of {group!r} have no column. Use (1 | {group}).")
-        check_limit(f"effects for each level of {group!r}", len(names), MAX_SLOPES, "Use fewer.")
-        columns = {int(p.positions[0]): p.values for piece in pieces for p in expanded(piece)}
-        values = [None if () in part.terms and j == 0 else columns[j] for j in range(len(names))]
-        values = [None if column is None else column.copy() for column in values]
-        yield Slopes(kind, group, part.is_correlated, names, groups[group], values)
 
 
 def numbered(width: int) -> list[str]:

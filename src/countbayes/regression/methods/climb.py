@@ -7,6 +7,7 @@ from countbayes.inference.newton import Derivatives, Maximum, ascent, maximise
 from countbayes.numerics import Array
 from countbayes.regression.model.marginal import Marginal
 from countbayes.regression.model.quadrature import Quadrature
+from countbayes.regression.model.working import WorkingModel
 from countbayes.regression.priors.joint import JointPrior
 
 # The gain at which a climb ends: for an answer, and for a place from which chains can start.
@@ -18,6 +19,12 @@ _ATTEMPTS, _MOST_EVALUATIONS = 3, 100
 _MOST_DIFFERENCED = 150
 _DIFFERENCE = 1e-3
 """In SDs."""
+# The performance iteration starts once no effect would move a predictor by the first, and ends once
+# none does by the second.
+_NEAR_MODE, _SETTLED, _MOST_ROUNDS = 0.5, 0.02, 20
+# With this many rows for each effect and no more than this gain left, the working model's curvature
+# is the marginal likelihood's, and one Newton step ends the climb.
+_ROWS_AN_EFFECT, _ONE_STEP_GAIN = 200, 0.1
 
 
 def climb(
@@ -25,16 +32,15 @@ def climb(
 ) -> Maximum:
     """Unless `precise`, the curvature is only what BFGS has learned on the way."""
 
-    def belief(point: Array) -> Derivatives:
-        flat = np.zeros(()), 0 * point, np.zeros((len(point),) * 2)
-        return flat if prior is None else prior.derivatives(point)
-
     def function(point: Array) -> tuple[float, Array]:
-        data, known = marginal.value_and_gradient(point), belief(point)
+        data, known = marginal.value_and_gradient(point), _belief(prior, point)
         return data[0] + float(known[0]), data[1] + known[1]
 
     def rough(point: Array) -> Array:
-        return np.asarray(marginal.rough_curvature(marginal.mode(point)) + belief(point)[2])
+        mode = marginal.mode(point)
+        if marginal.layout.has_only_groups:
+            return np.asarray(marginal.rough_curvature(mode) + _belief(prior, point)[2])
+        return np.asarray(WorkingModel(mode).curvature(point) + _belief(prior, point)[2])
 
     def ascend(point: Array) -> Maximum:
         return maximise(
@@ -53,6 +59,14 @@ def climb(
         marginal.last_effects = near.last_effects
     if isinstance(marginal, Quadrature):
         marginal.choose_nodes(start)
+    if not marginal.layout.has_only_groups and not marginal.system.coded:
+        start = _performance_iteration(marginal, start, max_step, prior)
+        if len(marginal.likelihood.counts) >= _ROWS_AN_EFFECT * marginal.layout.effect_count:
+            value, gradient = function(start)
+            curvature = rough(start)
+            step = ascent(curvature[None], gradient[None])[0]
+            if step @ gradient < _ONE_STEP_GAIN and np.abs(step).max() < _NEAR_MODE:
+                return Maximum(start, np.asarray(value), curvature, step, np.asarray(True))
     found = ascend(start)
     if not precise:
         return found
@@ -78,6 +92,39 @@ def climb(
     columns = np.linalg.solve(moves[first:].T, falls).T
     curvature[:, first:], curvature[first:, :first] = columns, columns[:first].T
     return found._replace(curvature=(curvature + curvature.T) / 2, step=step)
+
+
+def _belief(prior: JointPrior | None, point: Array) -> Derivatives:
+    flat = np.zeros(()), 0 * point, np.zeros((len(point),) * 2)
+    return flat if prior is None else prior.derivatives(point)
+
+
+def _performance_iteration(
+    marginal: Marginal, point: Array, max_step: Array, prior: JointPrior | None
+) -> Array:
+    """Near the peak of a model that has only curves, in one pass over the rows for each round."""
+    for _ in range(_MOST_ROUNDS):
+        mode = marginal.mode(point, _NEAR_MODE)
+        model = WorkingModel(mode)
+
+        def function(point: Array, model: WorkingModel = model) -> tuple[float, Array]:
+            (value, gradient, _), known = model.evaluate(point), _belief(prior, point)
+            return value + float(known[0]), gradient + known[1]
+
+        guess = _positive(model.curvature(point) + _belief(prior, point)[2])
+        found = maximise(QuasiNewton(function, guess), point, max_step=max_step, tolerance=_PRECISE)
+        move = found.point - point
+        shift = model.evaluate(found.point)[2] - mode.effects
+        moves = np.concatenate([move[: marginal.width], shift * marginal.system.entry_sizes])
+        # The expansion holds only nearby.
+        share = min(1, 1 / np.abs(moves).max())
+        if not np.isfinite(moves).all():
+            break
+        point = point + share * move
+        marginal.last_effects = mode.effects + share * shift
+        if np.abs(moves).max() < _SETTLED:
+            break
+    return point
 
 
 def _positive(curvature: Array) -> Array:

@@ -13,6 +13,7 @@ from countbayes.regression.methods.laplace import find_mode
 from countbayes.regression.model.marginal import Marginal
 from countbayes.regression.model.prior import resolve
 from countbayes.regression.model.problem import Problem
+from countbayes.regression.terms.temporal import Temporal
 
 # The linear variance must make the counts this much more likely, in logs. Otherwise the quadratic
 # one stays, whose coefficients are right on average even where its variance is wrong.
@@ -49,6 +50,8 @@ def choose_family(poisson: Problem, family: str, *, has_own_theta: bool = False)
     if poisson.layout.terms:
         pilot = _at_mode(_started(poisson, "", pilot))
     test = _test(pilot)
+    if not test.found and any(isinstance(term, Temporal) for term in poisson.layout.terms):
+        return _by_evidence(pilot._replace(reason=str(test)))
     if not test.found:
         return pilot._replace(reason=str(test))
     quadratic = _started(poisson.with_family("negative_binomial"), str(test), pilot)
@@ -69,6 +72,26 @@ def choose_family(poisson: Problem, family: str, *, has_own_theta: bool = False)
         return quadratic
     reason = f"{test}; a variance in proportion to the mean fits better by {2 * gain:,.0f} in AIC"
     return linear._replace(reason=reason)
+
+
+def _by_evidence(poisson: Choice) -> Choice:
+    """A level that moves at every time can follow the counts' own noise, and hide it from the test.
+
+    Its forecasts would then chase that noise, so the negative binomial is fitted to see.
+    """
+    problem = poisson.problem.with_family("negative_binomial")
+    wider = _at_mode(_started(problem, "", poisson))
+    assert wider.mode is not None
+    if not (wider.mode.converged and _height(wider) > _height(poisson)):
+        return poisson
+    return wider._replace(reason="the counts scatter about their level more than a Poisson's would")
+
+
+def _height(choice: Choice) -> float:
+    """The log posterior at the mode, with the constants in which families differ."""
+    assert choice.mode is not None
+    rows = choice.problem.likelihood
+    return float(choice.mode.value) + rows.constant(rows.predictors(choice.start))
 
 
 def _is_biased(linear: Choice, poisson: Choice) -> bool:

@@ -38,7 +38,7 @@ _TOO_WIDE = 1.4
 
 
 class _Move(NamedTuple):
-    """Of the parameters `at`, proposed as SDs and correlations."""
+    """Of the parameters `at`, proposed as correlations and as powers of SDs."""
 
     at: slice
     proposal: KernelProposal
@@ -62,6 +62,9 @@ class LatentSampler(SplitHamiltonian):
     ) -> None:
         self.layout = layout = problem.layout
         self.mode = laplace.mean
+        self.powers = np.ones(layout.size)
+        for term, at in zip(layout.terms, layout.hyperparameters, strict=True):
+            self.powers[at.start : at.start + term.sd_count] = term.proposal_power
         dispersion = layout.predictors.get("dispersion", slice(0, 0))
         theta_sd = float(np.linalg.norm(laplace.root[dispersion][:1]))
         self.theta_column, self.theta_proposal = dispersion.start, None
@@ -87,9 +90,16 @@ class LatentSampler(SplitHamiltonian):
         return blocks
 
     def _first_proposal(self, laplace: Gaussian, at: slice) -> KernelProposal:
-        root = (self.layout.slopes(laplace.mean)[:, None] * laplace.root)[at]
-        centre = self.layout.constrained(laplace.mean)[at]
+        root = (self._slopes(laplace.mean)[:, None] * laplace.root)[at]
+        centre = self._proposed(laplace.mean)[at]
         return KernelProposal(centre[None], np.linalg.cholesky(root @ root.T))
+
+    def _proposed(self, points: Array) -> Array:
+        """On the scale of the proposals, where the prior is flat near an SD of 0."""
+        return self.layout.constrained(self.powers * points)
+
+    def _slopes(self, points: Array) -> Array:
+        return np.asarray(self.powers * self.layout.slopes(self.powers * points))
 
     def _expanded(self, white: Array) -> Array:
         """In the expansion's white coordinates."""
@@ -126,7 +136,7 @@ class LatentSampler(SplitHamiltonian):
     def _move_hyperparameters(self, move: _Move) -> None:
         """Mostly fresh proposals; a random walk now and then frees a chain far out in a tail."""
         (at, proposal), layout, before = move, self.layout, self.whitening
-        old = layout.constrained(before.points)
+        old = self._proposed(before.points)
         new, gain = old.copy(), np.zeros(len(old))
         if self.rng.random() < _FRESH_SHARE:
             new[:, at] = proposal.sample(len(old), self.rng)
@@ -135,13 +145,19 @@ class LatentSampler(SplitHamiltonian):
         else:
             new[:, at] += 2 * self.rng.standard_normal(old[:, at].shape) @ proposal.root.T
         points = before.points.copy()
-        proposed = layout.unconstrained(new)[:, at]
-        is_valid = np.all(np.abs(proposed - self.mode[at]) < _FARTHEST, axis=1)
+        proposed = (layout.unconstrained(new) / self.powers)[:, at]
+        is_valid = np.all(
+            np.abs(proposed - self.mode[at]) * self._reach(at, proposed) < _FARTHEST, axis=1
+        )
         points[is_valid, at] = proposed[is_valid]
-        gain += np.log(layout.slopes(before.points)[:, at] / layout.slopes(points)[:, at]).sum(1)
+        gain += np.log(self._slopes(before.points)[:, at] / self._slopes(points)[:, at]).sum(1)
         self.whitening = self.expansion.whitening(points)
         is_accepted = self._try(self.white, np.where(is_valid, gain, -np.inf))
         self.whitening.restore(before, ~is_accepted)
+
+    def _reach(self, at: slice, proposed: Array) -> Array:
+        """Distances shrink toward an SD of 0 where the prior has a pole."""
+        return np.where(proposed < self.mode[at], self.powers[at], 1)
 
     def _excess(self) -> Array:
         """1/√theta as a column; with a dispersion formula, from its first coefficient."""
@@ -185,7 +201,7 @@ class LatentSampler(SplitHamiltonian):
             for _ in self._warming(iterations):
                 self.transition()
                 coefficients.append([self.white[own].copy(), self.kicks[own].copy()])
-                points.append(self.layout.constrained(self.whitening.points))
+                points.append(self._proposed(self.whitening.points))
                 if self.theta_proposal is not None:
                     excesses.append(self._excess())
             settled = slice(len(points) // 4, None)

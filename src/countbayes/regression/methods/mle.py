@@ -89,10 +89,11 @@ def _hyperparameter_extremes(layout: Layout, point: Array, is_lost: Array) -> di
     ends, starts = layout.linked(np.where(is_lost, far, point)), layout.linked(point)
     extremes: dict[int, float] = {}
     for term, at in zip(layout.terms, layout.hyperparameters, strict=True):
-        sds = range(at.start, at.start + term.width)
+        sds = range(at.start, at.start + term.sd_count)
         vanished = [j for j in sds if ends[j] < starts[j] - _FAR / 2]
         extremes |= dict.fromkeys(vanished, -np.inf)
-        for j, pair in zip(range(sds.stop, at.stop), combinations(sds, 2), strict=False):
+        pairs = combinations(sds, 2) if len(sds) > 1 else [sds]
+        for j, pair in zip(range(sds.stop, at.stop), pairs, strict=False):
             if set(pair) & set(vanished):
                 extremes[j] = np.nan
             elif abs(ends[j]) > _FAR / 3:
@@ -120,7 +121,10 @@ def _notes(problem: Problem, found: Supremum, extremes: dict[int, float]) -> lis
             "The positive counts have so long a tail that their mean before truncation falls "
             f"without end. {_CURE}"
         )
-    bounded = np.flatnonzero(found.is_on_boundary & layout.is_correlation).tolist()
+    # A map whose effects are all of one part is a simpler model too.
+    places = zip(layout.terms, layout.hyperparameters, strict=True)
+    correlations = (range(at.start + t.sd_count, at.stop) for t, at in places if not t.has_share)
+    bounded = [j for part in correlations for j in part if found.is_on_boundary[j]]
     if singular := [names[j] for j in bounded if not np.isnan(extremes.get(j, 0))]:
         notes.append(
             f"The maximum lies on the boundary, at a correlation of 1 or -1: {listed(singular)} "

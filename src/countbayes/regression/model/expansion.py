@@ -8,10 +8,11 @@ from scipy import sparse
 
 from countbayes.numerics import Array
 from countbayes.regression.data.design import Design
-from countbayes.regression.model.factor import Blockwise, Elimination, Factor, Precisions
+from countbayes.regression.model.factor import Factor, Precisions
 from countbayes.regression.model.likelihood import Likelihood
 from countbayes.regression.model.marginal import Marginal, Mode
 from countbayes.regression.model.problem import Problem
+from countbayes.regression.model.system import Columns
 from countbayes.regression.priors.joint import JointPrior
 
 # Crossed levels are whitened apart, unless that leaves a direction's curvature off by this factor
@@ -86,10 +87,10 @@ class Expansion:
             self.dispersion_scale = np.sqrt(direct[at.start, at.start])
         rows = mode.rows.curvature
         whole = marginal.has_few_crossed
-        self.curvatures = marginal.nesting.curvatures(rows, direct, cross, whole=whole)
-        is_affordable = not whole and marginal.nesting.crossed_levels <= _MOST_DENSE_LEVELS
+        self.curvatures = marginal.system.curvatures(rows, direct, cross, whole=whole)
+        is_affordable = not whole and marginal.system.crossed_levels <= _MOST_DENSE_LEVELS
         if is_affordable and self._least_curvature(mode, direct, cross, rng) < _POORLY_MIXED:
-            self.curvatures = marginal.nesting.curvatures(rows, direct, cross, whole=True)
+            self.curvatures = marginal.system.curvatures(rows, direct, cross, whole=True)
 
     def _least_curvature(
         self, mode: Mode, direct: Array, cross: Array, rng: np.random.Generator
@@ -109,14 +110,12 @@ class Expansion:
         """For the hyperparameters in each row of `points`."""
         marginal, width = self.marginal, self.layout.width
         precisions = marginal.precisions(points)
-        factor: Factor = (
-            Blockwise(self.curvatures, precisions)
-            if len(self.curvatures) > 1
-            else Elimination(self.curvatures[0], precisions)
-        )
+        factor = marginal.system.factor(self.curvatures, precisions)
         slopes = np.zeros((len(points), len(self.mode)))
         effects = np.broadcast_to(self.mode[width:], slopes[:, width:].shape)
-        slopes[:, width:] = self.likelihood_slopes - marginal.prior_times(precisions, effects)
+        slopes[:, width:] = self.likelihood_slopes - marginal.system.prior_times(
+            precisions, effects
+        )
         constant = (marginal.prior_log_determinant(points) - factor.log_determinant) / 2
         constant += self.hyperprior.batch(points[:, width:], 0)[0]
         return Whitening(points, precisions, factor, self.mode, factor.whiten(slopes), constant)
@@ -128,36 +127,41 @@ class Expansion:
         gradients = gradients[:, self.inverse_order]
         beliefs, slopes = self.prior.batch(unknowns[:, :width], 1)
         effects = unknowns[:, width:]
-        restraint = self.marginal.prior_times(whitening.precisions, effects)
+        restraint = self.marginal.system.prior_times(whitening.precisions, effects)
         gradients[:, :width] += slopes
         gradients[:, width:] -= restraint
         values = values + beliefs + whitening.constant - np.vecdot(restraint, effects) / 2
         kicks = whitening.factor.whiten(gradients)
         kicks += white
+        if (idle := whitening.factor.idle(white)) is not None:  # it stays standard normal
+            values -= np.vecdot(idle, idle) / 2
+            kicks -= idle
         return values, kicks
 
 
 def _with_effects(marginal: Marginal) -> tuple[Likelihood, Array]:
     """The likelihood whose designs include the layers, and the order of its unknowns."""
-    likelihood, nesting = marginal.likelihood, marginal.nesting
+    likelihood, system = marginal.likelihood, marginal.system
     designs, order = list(likelihood.designs), []
-    places = marginal.width + np.arange(marginal.layout.effect_count)
     for i, part in enumerate(likelihood.parts):
-        own = [
-            (layer, at)
-            for layer, at in zip(nesting.layers, nesting.places, strict=True)
-            if layer.predictor == i
-        ]
-        order += [np.arange(part.start, part.stop), *(places[at] for _, at in own)]
-        if own:
-            design = designs[i]
-            blocks = [layer.matrix() for layer, _ in own]
-            cells = sparse.hstack(
-                blocks if design.cells is None else [design.cells, *blocks], "csr"
-            )
-            identity = sparse.eye_array(sum(layer.size for layer, _ in own))
-            coding = sparse.block_diag([sparse.csr_array(design.coding), identity], format="csr")
-            designs[i] = Design(design.dense, cells, coding)
+        order.append(np.arange(part.start, part.stop))
+        if i in system.predictors:
+            columns = system.columns(i)
+            designs[i] = _joined(designs[i], columns)
+            order.append(marginal.width + columns.places)
     # In this order a block of rows touches few levels.
-    rows = np.argsort(nesting.layers[nesting.chains[0][0]].codes, kind="stable")
+    rows = np.argsort(max(system.layers, key=lambda layer: layer.size).codes, kind="stable")
     return replace(likelihood, designs=designs, layers=()).take(rows), np.concatenate(order)
+
+
+def _joined(design: Design, columns: Columns) -> Design:
+    """The design, followed by the columns."""
+    blocks = [cells for cells in (design.cells, columns.cells) if cells is not None]
+    identity = sparse.eye_array(len(columns.places))
+    coding = sparse.block_diag([sparse.csr_array(design.coding), identity], format="csr")
+    # Raw columns are dense before they are sparse.
+    own, added = design.coding.shape[0], len(columns.dense)
+    raw = np.r_[: len(design.dense), own : own + added, len(design.dense) : own]
+    coding = coding[np.r_[raw, own + added : coding.shape[0]]]
+    dense = np.vstack([design.dense, columns.dense]) if added else design.dense
+    return Design(dense, sparse.hstack(blocks, "csr") if blocks else None, coding)

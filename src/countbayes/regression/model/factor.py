@@ -11,10 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from countbayes.numerics import Array
+from countbayes.numerics.cholesky import inverse_roots
 
 Pair = tuple[int, int]
 Precisions = dict[Pair, Array]
-"""For two layers of one term, the earlier first: the prior precision between a level's effects."""
+"""The effects' prior precisions, a row for each set, in the form that a system chooses.
+
+For nested groups, the key is two layers of one term, the earlier first.
+"""
 
 # Where the curvature is not positive, a pivot is held at this share of its prior precision.
 _SMALLEST_PIVOT = 1e-6
@@ -25,6 +29,8 @@ class Factor(ABC):
     """H = L L', exactly or nearly."""
 
     log_determinant: Array
+    is_exact = True
+    """False if H was not positive definite, and has been made so."""
 
     @abstractmethod
     def whiten(self, vectors: Array) -> Array:
@@ -42,6 +48,10 @@ class Factor(ABC):
     def solve(self, vectors: Array) -> Array:
         """H⁻¹ v."""
         return self.colour(self.whiten(vectors))
+
+    def idle(self, white: Array) -> Array | None:
+        """The part of white vectors that `colour` ignores because of constraints, if it has any."""
+        return None
 
 
 class Link(NamedTuple):
@@ -96,8 +106,6 @@ class Curvature:
 class Elimination(Factor):
     """The exact Cholesky factor. Levels of one layer do not interact, so each layer is eliminated
     by a division and handed to the later ones. What is left is the dense block's Schur complement.
-
-    Where H is not positive definite it is made so, and `is_exact` is false.
     """
 
     def __init__(self, curvature: Curvature, precisions: Precisions) -> None:
@@ -106,7 +114,6 @@ class Elimination(Factor):
         self.pairs = {key: values[None] for key, values in curvature.pairs.items()}
         self.cross = [values[None] for values in curvature.cross]
         self.scales: list[Array] = []
-        self.is_exact = True
         self.schur = np.repeat(curvature.dense[None], self.batch, axis=0)
         position = {layer: i for i, layer in enumerate(curvature.layers)}
         for (first, second), values in precisions.items():
@@ -119,7 +126,8 @@ class Elimination(Factor):
                 self.schur[:, columns, rows] += values[:, None] * (first != second)
         for i, layer in enumerate(curvature.layers):
             self._eliminate(i, precisions[layer, layer][:, None])
-        self.inverse = np.linalg.inv(self._dense_root())
+        self.inverse, is_positive = inverse_roots(self.schur)
+        self.is_exact &= is_positive
         logs = [np.log(np.diagonal(self.inverse, 0, 1, 2)), *map(np.log, self.scales)]
         self.log_determinant = -2 * np.sum([values.sum(1) for values in logs], axis=0)
 
@@ -143,16 +151,6 @@ class Elimination(Factor):
             for k in range(j, len(self.cross)):
                 self.pairs[j, k] = self.pairs[j, k] - link.up(share * self.pairs[i, k])
 
-    def _dense_root(self) -> Array:
-        try:
-            return np.linalg.cholesky(self.schur)
-        except np.linalg.LinAlgError:
-            self.is_exact = False
-            sizes, axes = np.linalg.eigh(self.schur)
-            mirrored = np.maximum(np.abs(sizes), 1e-12 * np.abs(sizes).max(1, keepdims=True))
-            self.schur = (axes * mirrored[:, None]) @ axes.swapaxes(1, 2)
-            return np.linalg.cholesky(self.schur)
-
     @property
     def batched(self) -> list[Array]:
         arrays = [self.inverse, self.log_determinant, *self.scales, *self.pairs.values()]
@@ -165,7 +163,7 @@ class Elimination(Factor):
         dense = vectors[:, curvature.dense_places]
         for i, (place, scale) in enumerate(zip(curvature.places, self.scales, strict=True)):
             solved = np.multiply(left[i], scale, out=out[:, place]) * scale
-            dense = dense - _each(solved, self.cross[i])
+            dense = dense - each(solved, self.cross[i])
             for j in self._later(i):
                 left[j] = left[j] - curvature.links[i, j].up(self.pairs[i, j] * solved)
         return dense
@@ -174,7 +172,7 @@ class Elimination(Factor):
         """Write L⁻ᵀ z for the layers, given the `dense` unknowns."""
         curvature = self.curvature
         for i in reversed(range(len(self.scales))):
-            rest = _each(-dense, self.cross[i].swapaxes(1, 2))
+            rest = each(-dense, self.cross[i].swapaxes(1, 2))
             for j in self._later(i):
                 above = out[:, curvature.places[j]][:, curvature.links[i, j].parents]
                 rest -= self.pairs[i, j] * above
@@ -185,12 +183,12 @@ class Elimination(Factor):
     def whiten(self, vectors: Array) -> Array:
         result = np.empty(vectors.shape)
         dense = self.forward(vectors, result)
-        result[:, self.curvature.dense_places] = _each(dense, self.inverse.swapaxes(1, 2))
+        result[:, self.curvature.dense_places] = each(dense, self.inverse.swapaxes(1, 2))
         return result
 
     def colour(self, white: Array) -> Array:
         result, places = np.empty(white.shape), self.curvature.dense_places
-        result[:, places] = dense = _each(white[:, places], self.inverse)
+        result[:, places] = dense = each(white[:, places], self.inverse)
         self.backward(white, dense, result)
         return result
 
@@ -257,6 +255,7 @@ class Blockwise(Factor):
             # With the coefficients projected out a chain's precision is L (I − V V') L'. Its root
             # needs only the eigenvalues of I − V'V, which is the whitened Schur complement.
             kept, directions = np.linalg.eigh(white.T @ other.schur @ white)
+            kept = np.abs(kept)
             directions = white @ directions
             growth = 1 / (np.sqrt(kept) + kept)
             self.corrections.append((directions * growth[:, None]) @ directions.swapaxes(1, 2))
@@ -275,9 +274,9 @@ class Blockwise(Factor):
             places = other.curvature.places
             for place, cross in zip(places, other.curvature.cross, strict=True):
                 left[:, place] = vectors[:, place] - shared @ cross.T
-            along = _each(-other.forward(left, result), correction)
+            along = each(-other.forward(left, result), correction)
             for place, cross, scale in zip(places, other.cross, other.scales, strict=True):
-                result[:, place] += scale * _each(along, cross.swapaxes(1, 2))
+                result[:, place] += scale * each(along, cross.swapaxes(1, 2))
         return result
 
     def colour(self, white: Array) -> Array:
@@ -285,8 +284,8 @@ class Blockwise(Factor):
         for other, correction in zip(self.others, self.corrections, strict=True):
             places = other.curvature.places
             stages = zip(places, other.cross, other.scales, strict=True)
-            along = sum(_each(white[:, place] * scale, cross) for place, cross, scale in stages)
-            other.backward(white, -_each(np.asarray(along), correction), result)
+            along = sum(each(white[:, place] * scale, cross) for place, cross, scale in stages)
+            other.backward(white, -each(np.asarray(along), correction), result)
             for place, cross in zip(places, other.curvature.cross, strict=True):
                 result[:, : self.width] -= result[:, place] @ cross @ self.covariance
         return result
@@ -297,7 +296,7 @@ def _by_level(shares: Array, cross: Array) -> Array:
     return np.asarray(np.einsum("bl,blw->lbw", shares, cross, order="C").swapaxes(0, 1))
 
 
-def _each(vectors: Array, matrices: Array) -> Array:
+def each(vectors: Array, matrices: Array) -> Array:
     """Each row times its own matrix, or all times the only one."""
     return np.asarray(
         vectors @ matrices[0] if len(matrices) == 1 else (vectors[:, None] @ matrices)[:, 0]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from countbayes.numerics import Array
 from countbayes.regression.terms.base import Term
+from countbayes.regression.terms.grouped import Grouped
 
 _SHOWN_ORDER = ("mean", "zeros", "dispersion")
 
@@ -74,6 +75,16 @@ class Layout:
     def effect_count(self) -> int:
         return sum(term.width * term.size for term in self.terms)
 
+    @property
+    def has_only_groups(self) -> bool:
+        """Whether the levels of every term are independent."""
+        return all(isinstance(term, Grouped) for term in self.terms)
+
+    @property
+    def is_one_scalar(self) -> bool:
+        """Whether the effects are one for each level of one group, as quadrature needs."""
+        return len(self.layers) == 1 and self.has_only_groups
+
     @cached_property
     def is_dispersion(self) -> Array:
         """Marks the one dispersion, such as theta, if there is one."""
@@ -88,9 +99,17 @@ class Layout:
 
     @cached_property
     def is_correlation(self) -> Array:
+        """Marks the correlations r, and the shares, which are held as (1 + r)/2."""
         mask = np.zeros(self.size, dtype=bool)
         for term, part in zip(self.terms, self.hyperparameters, strict=True):
-            mask[part.start + term.width : part.stop] = True
+            mask[part.start + term.sd_count : part.stop] = True
+        return mask
+
+    @cached_property
+    def _is_share(self) -> Array:
+        mask = self.is_correlation.copy()
+        for term, part in zip(self.terms, self.hyperparameters, strict=True):
+            mask[part] &= term.has_share
         return mask
 
     @cached_property
@@ -126,19 +145,21 @@ class Layout:
         values = values.copy()
         values[..., self.is_logged] = np.exp(values[..., self.is_logged])
         values[..., self.is_correlation] = np.tanh(values[..., self.is_correlation])
+        values[..., self._is_share] = (1 + values[..., self._is_share]) / 2
         return values
 
     def unconstrained(self, values: Array) -> Array:
         """The inverse of `constrained`; NaN outside a parameter's range."""
         values = values.copy()
         values[..., self.is_logged] = np.log(values[..., self.is_logged])
+        values[..., self._is_share] = 2 * values[..., self._is_share] - 1
         values[..., self.is_correlation] = np.arctanh(values[..., self.is_correlation])
         return values
 
     def slopes(self, values: Array) -> Array:
         """The derivative of `constrained`, entry by entry."""
         slopes = np.where(self.is_logged, np.exp(values), 1)
-        return np.where(self.is_correlation, np.cosh(values) ** -2, slopes)
+        return np.where(self.is_correlation, np.cosh(values) ** -2 / (1 + self._is_share), slopes)
 
     def max_step(self) -> Array:
         """All but the mean have plateaus, on which a long Newton step would be stranded."""

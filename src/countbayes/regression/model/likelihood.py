@@ -208,6 +208,12 @@ class Likelihood:
         ]
         return replace(self, offsets=offsets)
 
+    def constant(self, predictors: list[Array]) -> float:
+        """What the family's kernel leaves out, found at `predictors` where it is accurate."""
+        whole = self.family.components(predictors).log_pmf(self.counts)
+        kernel = self.family.kernel(self.counts, predictors, 0).value
+        return float(self.row_weights @ (whole - kernel))
+
     def row_jet(self, predictors: list[Array], order: int, used: Sequence[int]) -> Jet:
         """Each row's derivatives, of which those in the predictors `used` are whole."""
         needs_all = any(self.family.predictors[i] == "dispersion" for i in used)

@@ -1,9 +1,9 @@
 """The likelihood with the terms' effects integrated out by Laplace's method, as glmmTMB does."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations_with_replacement, product
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +14,14 @@ from countbayes.inference.conjugate_gradients import conjugate_gradients
 from countbayes.numerics import Array
 from countbayes.numerics.threads import slices, threaded_map
 from countbayes.progress import report
-from countbayes.regression.data.design import BLOCK_ROWS, membership
-from countbayes.regression.model.factor import Covariances, Elimination, Precisions
+from countbayes.regression.data.design import BLOCK_ROWS
+from countbayes.regression.model.factor import Precisions
+from countbayes.regression.model.graph import Graph
 from countbayes.regression.model.layout import Layout
 from countbayes.regression.model.likelihood import Likelihood
-from countbayes.regression.model.nesting import Nesting, RowCurvature
+from countbayes.regression.model.nesting import Nesting
+from countbayes.regression.model.system import RowCurvature, Spread, System
+from countbayes.regression.terms.base import derivatives
 
 FEW_CROSSED_LEVELS = 60
 """Up to this many levels crossed with the largest group, a dense block for them costs little."""
@@ -47,32 +50,44 @@ class Mode:
     predictors: list[Array]
     rows: _Rows
     precisions: Precisions
-    parts: list[Elimination]
-    """One for all effects or, near enough, one for each chain of nested layers."""
+    whole: bool
+    """Whether H has one factor or, near enough, one for each chain of nested layers."""
+
+    @cached_property
+    def curvatures(self) -> list[Any]:
+        """Z' W Z, for each factor."""
+        system = self.marginal.system
+        nothing = np.zeros((0, 0)), np.zeros((len(self.effects), 0))
+        return system.curvatures(self.rows.curvature, *nothing, whole=self.whole)
+
+    @cached_property
+    def parts(self) -> list[Any]:
+        """The factors of H."""
+        return [self.marginal.system.factor([part], self.precisions) for part in self.curvatures]
 
     @cached_property
     def prior_slopes(self) -> Array:
         """The prior's precision times the effects."""
-        return np.asarray(self.marginal.prior_times(self.precisions, self.effects[None])[0])
+        return np.asarray(self.marginal.system.prior_times(self.precisions, self.effects[None])[0])
 
     @cached_property
     def gradient(self) -> Array:
         """In the effects. It is all but 0."""
-        return self.marginal.nesting.transpose_times(self.rows.scores) - self.prior_slopes
+        return self.marginal.system.transpose_times(self.rows.scores) - self.prior_slopes
 
     def solve(self, vectors: Array) -> Array:
         """H⁻¹ v for each row, exactly."""
         if len(self.parts) == 1:
-            return self.parts[0].solve(vectors)
+            return np.asarray(self.parts[0].solve(vectors))
         return np.array([conjugate_gradients(self.times, self._near_solve, v) for v in vectors])
 
     def times(self, vector: Array) -> Array:
         """H v."""
-        nesting, weights = self.marginal.nesting, self.rows.curvature
-        shifts = nesting.times(vector)
+        system, weights = self.marginal.system, self.rows.curvature
+        shifts = system.times(vector)
         rows = {i: sum(weights[i, j] * shift for j, shift in shifts.items()) for i in shifts}
-        prior = self.marginal.prior_times(self.precisions, vector[None])[0]
-        return np.asarray(nesting.transpose_times(rows) + prior)
+        prior = self.marginal.system.prior_times(self.precisions, vector[None])[0]
+        return np.asarray(system.transpose_times(rows) + prior)
 
     def _near_solve(self, vector: Array) -> Array:
         white, solved = np.empty((2, 1, len(vector)))
@@ -82,35 +97,19 @@ class Mode:
         return np.asarray(solved[0])
 
     @cached_property
-    def _covariances(self) -> list[Covariances]:
-        return [part.covariances() for part in self.parts]
-
-    def covariance(self, first: int, second: int, first_levels: Any, second_levels: Any) -> Any:
-        """Of two layers' effects under N(mode, H⁻¹), at levels that share a row."""
-        return sum(c.between(first, second, first_levels, second_levels) for c in self._covariances)
+    def spread(self) -> Spread:
+        """Of the effects, under N(mode, H⁻¹)."""
+        return self.marginal.system.spread(self.parts)
 
     @cached_property
     def row_covariances(self) -> RowCurvature:
         """Of each row's summed effects, between any two predictors that have them."""
-        layers, predictors = self.marginal.nesting.layers, self.marginal.nesting.predictors
-        found: dict[Any, Any] = dict.fromkeys(product(predictors, predictors), 0)
-        for i, j in combinations_with_replacement(range(len(layers)), 2):
-            one, other = layers[i], layers[j]
-            entries = one.scaled(other.scaled(self.covariance(i, j, one.codes, other.codes)))
-            found[one.predictor, other.predictor] += entries
-            if i != j:
-                found[other.predictor, one.predictor] += entries
-        return found
+        return self.spread.of_rows()
 
     @cached_property
     def cross(self) -> Array:
         """The curvature between the effects and the coefficients: Z' W X."""
-        designs, blocks = self.marginal.likelihood.designs, []
-        for layer in self.marginal.nesting.layers:
-            weights = (self.rows.curvature[layer.predictor, k] for k in range(len(designs)))
-            sums = (membership(layer.codes, layer.scaled(w), layer.size) for w in weights)
-            blocks.append([d.left_product(s) for d, s in zip(designs, sums, strict=True)])
-        return np.block(blocks)
+        return self.marginal.system.cross(self.rows.curvature, self.marginal.likelihood.designs)
 
     @cached_property
     def absorbed(self) -> Array:
@@ -121,7 +120,7 @@ class Mode:
     def direct(self) -> Array:
         """The curvature in the coefficients with the effects held fixed."""
         marginal = self.marginal
-        shifted = marginal.likelihood.shifted(marginal.nesting.times(self.effects))
+        shifted = marginal.likelihood.shifted(marginal.system.times(self.effects))
         return shifted.derivatives(self.point[: marginal.width])[2]
 
     @cached_property
@@ -130,23 +129,13 @@ class Mode:
         layout = self.marginal.layout
         owns, blocks = self.marginal.hyperparameters(self.point), []
         for term, at, own in zip(layout.terms, layout.effects, owns, strict=True):
-            changes = term.slopes_of_prior(own)[0] @ self.effects[at].reshape(term.width, -1)
-            blocks.append(changes.reshape(len(own), -1))
+            changes = derivatives(term.weights, own) * (term.contrasts @ self.effects[at])
+            blocks.append(changes @ term.contrasts)
         return np.asarray(linalg.block_diag(*blocks))
 
-    def level_scores(self) -> list[Array]:
-        """Each level's part of the gradient in each term's hyperparameters, at fixed curvature."""
-        layout, scores = self.marginal.layout, []
-        owns = self.marginal.hyperparameters(self.point)
-        for term, layers, at, own in zip(
-            layout.terms, layout.term_layers, layout.effects, owns, strict=True
-        ):
-            effects, levels = self.effects[at].reshape(term.width, -1), np.arange(term.size)
-            moments = effects[:, None] * effects
-            moments += [[self.covariance(i, j, levels, levels) for j in layers] for i in layers]
-            precisions, logs = term.slopes_of_prior(own)
-            scores.append((logs[:, None] - np.tensordot(precisions, moments)) / 2)
-        return scores
+    def scores(self) -> list[Array]:
+        """The gradient in each term's hyperparameters at fixed curvature, in parts."""
+        return self.spread.scores(self.marginal.hyperparameters(self.point), self.effects)
 
 
 class Marginal:
@@ -158,28 +147,30 @@ class Marginal:
 
     def __init__(self, likelihood: Likelihood, layout: Layout, *, is_exact: bool = True) -> None:
         self.likelihood, self.layout = likelihood, layout
-        self.nesting = Nesting(likelihood.layers, layout.layers)
+        kind = Nesting if layout.has_only_groups else Graph
+        self.system: System = kind(likelihood.layers, layout)
         self.width = likelihood.parts[-1].stop
-        self.has_few_crossed = self.nesting.crossed_levels <= FEW_CROSSED_LEVELS
+        self.has_few_crossed = self.system.crossed_levels <= FEW_CROSSED_LEVELS
         self.is_exact = self.has_few_crossed or (is_exact and self.can_be_exact)
         self.last_effects = np.zeros(layout.effect_count)  # each mode starts the next search
+        self._last_mode: Mode | None = None
 
     @property
     def _crossed_pairs(self) -> int:
-        nesting = self.nesting
-        return nesting.crossed_levels * sum(nesting.layers[n].size for n in nesting.chains[0])
+        crossed = self.system.crossed_levels
+        return crossed * (self.layout.effect_count - crossed)
 
     @property
     def can_be_exact(self) -> bool:
         """Whether the dense block of the crossed levels is within the limits."""
-        is_small = self.nesting.crossed_levels <= MAX_CROSSED_LEVELS
+        is_small = self.system.crossed_levels <= MAX_CROSSED_LEVELS
         return self.has_few_crossed or (is_small and self._crossed_pairs <= MAX_CROSSED_PAIRS)
 
     def check_exact(self) -> None:
         """Refuse what is past those limits."""
         if not self.can_be_exact:
             way_out = "Use method='auto', which has no such limit, or pool the smaller factors."
-            levels = self.nesting.crossed_levels
+            levels = self.system.crossed_levels
             check_limit(
                 "levels crossed with the largest group", levels, MAX_CROSSED_LEVELS, way_out
             )
@@ -192,30 +183,12 @@ class Marginal:
 
     def precisions(self, points: Array) -> Precisions:
         """For each row of `points`."""
-        found, layout = {}, self.layout
-        for term, layers, own in zip(
-            layout.terms, layout.term_layers, self.hyperparameters(points), strict=True
-        ):
-            matrices = term.precision(own)
-            for i, j in combinations_with_replacement(range(term.width), 2):
-                found[layers[i], layers[j]] = matrices[:, i, j].copy()
-        return found
+        return self.system.precisions(self.hyperparameters(points))
 
     def prior_log_determinant(self, points: Array) -> Array:
         """Of the precision of all effects, for each row of `points`."""
         pairs = zip(self.layout.terms, self.hyperparameters(points), strict=True)
-        return np.asarray(sum(term.size * term.log_determinant(own) for term, own in pairs))
-
-    def prior_times(self, precisions: Precisions, effects: Array) -> Array:
-        """Each row of `effects` times its precision."""
-        result, places = np.empty(effects.shape), self.layout.layers
-        for i, place in enumerate(places):
-            np.multiply(effects[:, place], precisions[i, i][:, None], out=result[:, place])
-        for (i, j), values in precisions.items():
-            if i != j:
-                result[:, places[i]] += effects[:, places[j]] * values[:, None]
-                result[:, places[j]] += effects[:, places[i]] * values[:, None]
-        return result
+        return np.asarray(sum(term.log_determinant(own) for term, own in pairs))
 
     def in_blocks(
         self, function: Callable[[Array, list[Array]], list[Array]], at: list[Array]
@@ -239,56 +212,44 @@ class Marginal:
         table, count = self.in_blocks(jet, predictors), len(predictors)
         return _Rows(table[0].sum(), table[1 : 1 + count], _by_pair(table[1 + count :], count))
 
-    def factors(
-        self, rows: RowCurvature, precisions: Precisions, *, whole: bool
-    ) -> list[Elimination]:
-        """Of H: one for each chain of nested layers or, if `whole`, one for all."""
-        nothing = np.zeros((0, 0)), np.zeros((self.layout.effect_count, 0))
-        parts = self.nesting.curvatures(rows, *nothing, whole=whole)
-        return [Elimination(part, precisions) for part in parts]
+    def mode(self, point: Array, tolerance: float = _MODE_TOLERANCE) -> Mode:
+        """By Newton's method, until no effect would move a predictor by the `tolerance`.
 
-    def mode(self, point: Array) -> Mode:
-        """By Newton's method. Raises `LinAlgError` if there is none."""
+        Raises `LinAlgError` if there is none.
+        """
+        last = self._last_mode
+        if last is not None and last.effects is self.last_effects and (last.point == point).all():
+            return last
         precisions = self.precisions(point[None])
         fixed = self.likelihood.predictors(point[: self.width])
         effects, step, best = self.last_effects, 0 * self.last_effects, -np.inf
         longest = np.inf
         for _ in range(_MOST_STEPS):
             trial = effects + step
-            shifts = self.nesting.times(trial)
+            shifts = self.system.times(trial)
             predictors = [values + shifts.get(i, 0) for i, values in enumerate(fixed)]
             rows = self._rows(predictors)
-            value = rows.value - trial @ self.prior_times(precisions, trial[None])[0] / 2
+            value = rows.value - trial @ self.system.prior_times(precisions, trial[None])[0] / 2
             if not value >= best - 1e-12 * abs(best) or not np.isfinite(value):
                 if not step.any():
                     break
                 step /= 3
                 continue
             effects, best = trial, value
-            parts = self.factors(rows.curvature, precisions, whole=self.has_few_crossed)
-            mode = Mode(self, point, effects, predictors, rows, precisions, parts)
-            step = mode.solve(mode.gradient[None])[0]
-            moves = np.abs(step) * self._entry_sizes
-            before, longest = longest, moves.max()
-            if longest < _MODE_TOLERANCE or before / 2 < longest < _ROUNDING:
-                self.last_effects = effects
-                if self.is_exact and len(parts) > 1:
-                    parts = self.factors(rows.curvature, precisions, whole=True)
-                return Mode(self, point, effects, predictors, rows, precisions, parts)
-            # Levels of a single layer do not interact, so one's long step need not slow the rest.
-            step /= np.maximum(
-                (moves if len(self.layout.layers) == 1 else longest) / _LONGEST_MOVE, 1
+            mode = Mode(
+                self, point.copy(), effects, predictors, rows, precisions, self.has_few_crossed
             )
+            step = mode.solve(mode.gradient[None])[0]
+            moves = np.abs(step) * self.system.entry_sizes
+            before, longest = longest, moves.max()
+            if longest < tolerance or before / 2 < longest < _ROUNDING:
+                self.last_effects = effects
+                mode = replace(mode, whole=True) if self.is_exact and not mode.whole else mode
+                self._last_mode = mode if tolerance <= _MODE_TOLERANCE else None
+                return mode
+            # Levels of a single layer do not interact, so one's long step need not slow the rest.
+            step /= np.maximum((moves if self.layout.is_one_scalar else longest) / _LONGEST_MOVE, 1)
         raise np.linalg.LinAlgError("the group effects have no mode here")
-
-    @cached_property
-    def _entry_sizes(self) -> Array:
-        """For each effect, the root mean square of its layer's entries."""
-        layers = self.nesting.layers
-        sizes = [
-            1 if layer.values is None else np.sqrt(np.mean(layer.values**2)) for layer in layers
-        ]
-        return np.repeat(sizes, [layer.size for layer in layers])
 
     def value_at(self, mode: Mode) -> float:
         """Less the terms that are constant in the parameters."""
@@ -317,22 +278,22 @@ class Marginal:
 
     def gradient_at(self, mode: Mode) -> Array:
         """The determinant moves with each row's curvature: directly, and through the mode."""
-        likelihood, nesting, count = self.likelihood, self.nesting, len(mode.predictors)
+        likelihood, system, count = self.likelihood, self.system, len(mode.predictors)
         drifts = np.zeros(mode.rows.scores.shape)
-        for along in nesting.predictors:
+        for along in system.predictors:
 
             def thirds(counts: Array, at: list[Array], along: int = along) -> list[Array]:
                 return [e for row in likelihood.row_family.third(counts, at, along) for e in row]
 
             changes = _by_pair(self.in_blocks(thirds, mode.predictors), count)
-            for other, k in product(nesting.predictors, range(count)):
+            for other, k in product(system.predictors, range(count)):
                 drifts[k] += mode.row_covariances[along, other] * changes[other, k] / 2
         # The mode's own small error counts too, since huge counts magnify it.
-        response = mode.solve((nesting.transpose_times(drifts) + mode.gradient)[None])[0]
+        response = mode.solve((system.transpose_times(drifts) + mode.gradient)[None])[0]
         totals = mode.rows.scores + drifts
-        for (i, shift), k in product(nesting.times(response).items(), range(count)):
+        for (i, shift), k in product(system.times(response).items(), range(count)):
             totals[k] -= mode.rows.curvature[i, k] * shift
-        direct = np.concatenate([scores.sum(1) for scores in mode.level_scores()])
+        direct = np.concatenate([scores.sum(1) for scores in mode.scores()])
         hyperparameters = direct - mode.prior_changes @ response
         return np.concatenate([self.coefficient_gradient(mode.point, totals), hyperparameters])
 
@@ -348,7 +309,7 @@ class Marginal:
         curvature = np.zeros((len(mode.point),) * 2)
         curvature[: self.width, : self.width] = mode.direct - mode.absorbed @ mode.cross
         places = self.hyperparameters(np.arange(len(mode.point)))
-        for at, scores in zip(places, mode.level_scores(), strict=True):
+        for at, scores in zip(places, mode.scores(), strict=True):
             deviations = scores - scores.mean(1, keepdims=True)
             curvature[np.ix_(at, at)] = deviations @ deviations.T + _LEAST_CURVATURE * np.eye(
                 len(at)

@@ -2,26 +2,36 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, combinations_with_replacement
-from typing import Any
+from itertools import combinations, combinations_with_replacement, product
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from countbayes.numerics import Array
 from countbayes.regression.data.design import membership
-from countbayes.regression.model.factor import Curvature, Link, Pair
-from countbayes.regression.terms.base import Layer
+from countbayes.regression.model.factor import (
+    Blockwise,
+    Covariances,
+    Curvature,
+    Elimination,
+    Factor,
+    Link,
+    Pair,
+    Precisions,
+)
+from countbayes.regression.model.system import RowCurvature, System
+from countbayes.regression.terms.base import Layer, derivatives
+from countbayes.regression.terms.grouped import Grouped
 
-RowCurvature = dict[Pair, Array]
-"""Each row's negated second derivative in two predictors, under both orders of the two."""
 
+@dataclass(frozen=True, eq=False)
+class Nesting(System):
+    """For group effects alone, whose levels are independent under the prior."""
 
-@dataclass(frozen=True)
-class Nesting:
-    """The design Z of all layers, whose effects lie at `places`."""
-
-    layers: tuple[Layer, ...]
-    places: list[slice]
+    @property
+    def terms(self) -> tuple[Grouped, ...]:
+        """The layout's."""
+        return cast(tuple[Grouped, ...], self.layout.terms)
 
     @cached_property
     def chains(self) -> list[list[int]]:
@@ -57,30 +67,38 @@ class Nesting:
                 links[first, second] = Link(parents, sums.tocsr())
         return links
 
-    @cached_property
-    def predictors(self) -> list[int]:
-        """Those that have effects."""
-        return sorted({layer.predictor for layer in self.layers})
+    def precisions(self, hyperparameters: list[Array]) -> Precisions:
+        found = {}
+        for term, layers, own in zip(
+            self.terms, self.layout.term_layers, hyperparameters, strict=True
+        ):
+            matrices = term.precision(own)
+            for i, j in combinations_with_replacement(range(term.width), 2):
+                found[layers[i], layers[j]] = matrices[:, i, j].copy()
+        return found
 
-    def times(self, effects: Array) -> dict[int, Array]:
-        """Z b, for each predictor that has effects."""
-        shifts: dict[int, Any] = {}
-        for layer, place in zip(self.layers, self.places, strict=True):
-            shift = layer.scaled(effects[place][layer.codes])
-            shifts[layer.predictor] = shifts.get(layer.predictor, 0) + shift
-        return shifts
+    def prior_times(self, precisions: Precisions, effects: Array) -> Array:
+        result, places = np.empty(effects.shape), self.places
+        for i, place in enumerate(places):
+            np.multiply(effects[:, place], precisions[i, i][:, None], out=result[:, place])
+        for (i, j), values in precisions.items():
+            if i != j:
+                result[:, places[i]] += effects[:, places[j]] * values[:, None]
+                result[:, places[j]] += effects[:, places[i]] * values[:, None]
+        return result
 
-    def transpose_times(self, rows: Any) -> Array:
-        """Z' r, where `rows[k]` belongs to the predictor k."""
-        return np.concatenate([layer.totals(rows[layer.predictor]) for layer in self.layers])
+    def factor(self, curvatures: list[Curvature], precisions: Precisions) -> Factor:
+        if len(curvatures) > 1:
+            return Blockwise(curvatures, precisions)
+        return Elimination(curvatures[0], precisions)
+
+    def spread(self, parts: list[Elimination]) -> "_Spread":
+        return _Spread(self, [part.covariances() for part in parts])
 
     def curvatures(
         self, rows: RowCurvature, coefficients: Array, cross: Array, *, whole: bool
     ) -> list[Curvature]:
-        """Z' W Z, with the `coefficients`' own curvature and their `cross` with the effects.
-
-        There is one for each chain; or, if `whole`, one with the later chains in its dense block.
-        """
+        """There is one for each chain; or, if `whole`, one with the later chains as dense."""
         crossed = [number for chain in self.chains[1:] for number in chain] if whole else []
         chains = self.chains[:1] if whole else self.chains
         return [self._curvature(rows, chain, crossed, coefficients, cross) for chain in chains]
@@ -132,6 +150,40 @@ class Nesting:
         one, other = self.layers[first], self.layers[second]
         cells, weights = one.codes * other.size + other.codes, self._weights(rows, first, second)
         return np.bincount(cells, one.scaled(weights), one.size * other.size).reshape(one.size, -1)
+
+
+class _Spread(NamedTuple):
+    nesting: Nesting
+    parts: list[Covariances]
+
+    def _between(self, first: int, second: int, first_levels: Any, second_levels: Any) -> Any:
+        """The covariance of two layers' effects, at levels that share a row."""
+        return sum(c.between(first, second, first_levels, second_levels) for c in self.parts)
+
+    def of_rows(self) -> RowCurvature:
+        layers, predictors = self.nesting.layers, self.nesting.predictors
+        found: dict[Any, Any] = dict.fromkeys(product(predictors, predictors), 0)
+        for i, j in combinations_with_replacement(range(len(layers)), 2):
+            one, other = layers[i], layers[j]
+            entries = one.scaled(other.scaled(self._between(i, j, one.codes, other.codes)))
+            found[one.predictor, other.predictor] += entries
+            if i != j:
+                found[other.predictor, one.predictor] += entries
+        return found
+
+    def scores(self, hyperparameters: list[Array], effects: Array) -> list[Array]:
+        """Each level has its part."""
+        layout, scores = self.nesting.layout, []
+        for term, layers, at, own in zip(
+            self.nesting.terms, layout.term_layers, layout.effects, hyperparameters, strict=True
+        ):
+            table, levels = effects[at].reshape(term.width, -1), np.arange(term.size)
+            moments = table[:, None] * table
+            moments += [[self._between(i, j, levels, levels) for j in layers] for i in layers]
+            logs = derivatives(term.log_determinant, own) / term.size
+            changes = derivatives(term.precision, own)
+            scores.append((logs[:, None] - np.tensordot(changes, moments)) / 2)
+        return scores
 
 
 def _parents(fine: Layer, coarse: Layer) -> Array | None:

@@ -17,13 +17,14 @@ from countbayes.regression.data.observations import Observations, Observed
 from countbayes.regression.data.rows import Reader, Rows
 from countbayes.regression.data.scaling import Moments, Predictor, Scaling, standardise
 from countbayes.regression.data.structure import Structure
+from countbayes.regression.data.term_columns import Slopes
 from countbayes.regression.families import FAMILIES, Family, family_named
 from countbayes.regression.model.layout import Layout
 from countbayes.regression.model.likelihood import Likelihood, SummedLikelihood
 from countbayes.regression.model.marginal import Marginal
 from countbayes.regression.model.quadrature import Quadrature
-from countbayes.regression.terms.base import Layer, Term
-from countbayes.regression.terms.grouped import Grouped
+from countbayes.regression.terms.base import Layer, Source, Term
+from countbayes.regression.terms.kinds import KINDS
 
 
 class Totals(NamedTuple):
@@ -90,7 +91,7 @@ class Problem:
         for kind in kinds:
             available[kind], shards = conditioned(kind, available[kind], shards, totals.rows)
         shards = shards if shards is scaled else shards.kept(totals.size)
-        terms = _terms(shards.only(), stated) if shards.is_local else ()
+        terms = _terms(reader, shards.only(), stated) if shards.is_local else ()
         return cls(FAMILIES["poisson"], reader, available, totals, shards, terms)
 
     @property
@@ -194,26 +195,32 @@ class Problem:
         return np.concatenate(coefficients + [term.start() for term in self.layout.terms])
 
 
-def _terms(observed: Observed, stated: Collection[str]) -> tuple[Term, ...]:
-    rows = observed.rows
-    terms = [
-        Grouped.of(slopes, len(rows.levels[slopes.group]), observed.row_weights, stated)
-        for slopes in rows.slopes
-    ]
-    names = [name for term in terms for name in term.layer_names]
-    if twice := [name for name in dict.fromkeys(names) if names.count(name) > 1]:
-        raise InputError(
-            f"The effects of {twice[0]!r} are in the formula twice. To leave an intercept out of a "
-            "term, write (0 + x | group)."
-        )
+def _terms(reader: Reader, observed: Observed, stated: Collection[str]) -> tuple[Term, ...]:
+    rows, terms = observed.rows, []
+    parts = [(e.formula, part) for e in reader.encoders.values() for part in e.formula.varying]
+    for (formula, part), slopes in zip(parts, rows.slopes, strict=True):
+        size = len(rows.levels[slopes.group]) if slopes.group else 1
+        source = Source(formula, part, slopes, size, observed.row_weights, stated)
+        terms.append(KINDS[part.kind].of(source))
+    named = [(name, term.kind) for term in terms for name in term.layer_names]
+    if twice := [pair for pair in dict.fromkeys(named) if named.count(pair) > 1]:
+        name, kind = twice[0]
+        cure = "To leave an intercept out of a term, write (0 + x | group)."
+        cure = cure if kind == "group" else "Keep one."
+        raise InputError(f"The effects of {name!r} are in the formula twice. {cure}")
     return tuple(terms)
+
+
+def slopes_of(layout: Layout, rows: Rows) -> list[Slopes]:
+    """The columns of each of the layout's terms in these rows."""
+    own = [slopes for slopes in rows.slopes if slopes.predictor in layout.predictors]
+    return own[: len(layout.terms)]
 
 
 def layers_of(layout: Layout, rows: Rows) -> tuple[Layer, ...]:
     """The designs of the layout's terms in these rows."""
     kinds = list(layout.predictors)
-    columns = (slopes for slopes in rows.slopes if slopes.predictor in kinds)
-    pairs = zip(layout.terms, columns, strict=False)
+    pairs = zip(layout.terms, slopes_of(layout, rows), strict=True)
     return tuple(layer for t, s in pairs for layer in t.layers(s, kinds.index(t.predictor)))
 
 

@@ -46,7 +46,7 @@ class Quadrature(Marginal):
 
     def _integrate(self, mode: Mode) -> tuple[float, Array]:
         """The gradient is the mean, over each level's posterior, of that at fixed effects."""
-        (layer,), precision = self.nesting.layers, mode.precisions[0, 0]
+        (layer,), precision = self.system.layers, mode.precisions[0, 0]
         sds = mode.parts[0].scales[0][0]
 
         def jet(counts: Array, at: list[Array]) -> list[Array]:

@@ -57,13 +57,11 @@ def leave_out(mode: Mode) -> Cavity:
 
 def _marginals(mode: Mode, slopes: Array, precisions: Array) -> tuple[Array, Array]:
     """The mean and the variance of each row's distance from the mode, under the sites."""
-    marginal, nesting = mode.marginal, mode.marginal.nesting
     curvature = {(i, j): rows.clip(0) * (i == j) for (i, j), rows in mode.rows.curvature.items()}
     curvature[0, 0] = precisions
     rows = mode.rows._replace(scores=np.vstack([slopes, mode.rows.scores[1:]]), curvature=curvature)
-    parts = marginal.factors(curvature, mode.precisions, whole=marginal.has_few_crossed)
-    moved = replace(mode, rows=rows, parts=parts)
-    shifts = nesting.times(moved.solve(moved.gradient[None])[0])
+    moved = replace(mode, rows=rows, whole=mode.marginal.has_few_crossed)
+    shifts = mode.marginal.system.times(moved.solve(moved.gradient[None])[0])
     return shifts[0], np.maximum(moved.row_covariances[0, 0], 1e-300)
 
 

@@ -67,9 +67,7 @@ def marginal_log_likelihood(mode: Mode) -> float:
         return np.nan
     if isinstance(marginal, Quadrature):
         marginal.choose_nodes(mode.point)
-    whole = likelihood.family.components(mode.predictors).log_pmf(likelihood.counts)
-    kernel = likelihood.family.kernel(likelihood.counts, mode.predictors, 0).value
-    return marginal.value_at(mode) + float(likelihood.row_weights @ (whole - kernel))
+    return marginal.value_at(mode) + likelihood.constant(mode.predictors)
 
 
 class _EachPoint(NamedTuple):
@@ -87,7 +85,7 @@ def log_evidence(
     laplace = Gaussian(back @ estimate.gaussian.mean, back @ estimate.gaussian.root)
     is_sampled, layout = isinstance(estimate, ChainEstimate), problem.layout
     if layout.terms:
-        kind = Quadrature if is_sampled and len(layout.layers) == 1 else Marginal
+        kind = Quadrature if is_sampled and layout.is_one_scalar else Marginal
         marginal = kind(problem.likelihood, layout)
         at_mode = marginal_log_likelihood(marginal.mode(laplace.mean))
     else:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ from countbayes.regression.methods.mcmc import ChainEstimate
 from countbayes.regression.methods.mle import LikelihoodEstimate
 from countbayes.regression.model.marginal import Marginal, Mode
 from countbayes.regression.results.latent import Draws
+from countbayes.regression.terms.smooth import Smooth
 
 # The mode follows a hyperparameter's draw linearly, which holds only this far.
 _LINEAR_RANGE = 0.5
@@ -38,15 +40,17 @@ class Effects:
     @cached_property
     def mode(self) -> Mode:
         """At the estimate, in the standardised coefficients."""
+        return self._mode_at(self.estimate.point)
+
+    def _mode_at(self, point: Array) -> Mode:
         assert self.rows is not None
         rows = self.rows.only()
-        marginal = rows.problem.marginal(rows.pinned())
-        return marginal.mode(self._standardised(self.estimate.point))
+        return rows.problem.marginal(rows.pinned()).mode(self._standardised(point))
 
     @cached_property
     def near_mode(self) -> Mode:
         """The same, without the dense block that many crossed levels would need."""
-        if "mode" in vars(self):
+        if "mode" in vars(self) or not self.estimate.layout.has_only_groups:
             return self.mode
         assert self.rows is not None
         marginal = Marginal(self.rows.only().pinned(), self.estimate.layout, is_exact=False)
@@ -80,6 +84,29 @@ class Effects:
     def draws(self) -> Draws:
         """Those that follow the errors."""
         return Draws(self.parameters(self.estimate.draws), self._draws)
+
+    def for_groups(self, groups: str, parameters: Array) -> Draws:
+        """Draws of the `parameters`, with the effects if `groups` or a trend needs them."""
+        if groups == "own" or any(term.is_trend for term in self.estimate.layout.terms):
+            return self.draws
+        return Draws(self.parameters(parameters))
+
+    @cached_property
+    def degrees_of_freedom(self) -> list[float]:
+        """Each curve's effective number of effects, at the mode; NaN for other terms."""
+        layout = self.estimate.layout
+        if all(term.kind != Smooth.kind for term in layout.terms):
+            return [np.nan] * len(layout.terms)
+        is_at_mode = self.estimate.point is self.estimate.gaussian.mean
+        mode = self.mode if is_at_mode else self._mode_at(self.estimate.gaussian.mean)
+        spread: Any = mode.spread
+        owns = mode.marginal.hyperparameters(mode.point)
+        return [
+            float(term.width * term.size - term.weights(own) @ variances)
+            if term.kind == Smooth.kind
+            else np.nan
+            for term, own, variances in zip(layout.terms, owns, spread.of_contrasts(), strict=True)
+        ]
 
     @cached_property
     def own_draws(self) -> Draws:
@@ -151,6 +178,5 @@ def prior_draws(parameters: Array, estimate: Estimate, rng: np.random.Generator)
     """With effects from their prior, given each row of `parameters`."""
     layout, effects = estimate.layout, []
     for term, at in zip(layout.terms, layout.hyperparameters, strict=True):
-        noise = rng.standard_normal((len(parameters), term.width, term.size))
-        effects.append((term.root(parameters[:, at]) @ noise).reshape(len(parameters), -1))
+        effects.append(term.sample(parameters[:, at], rng).reshape(len(parameters), -1))
     return Draws(parameters, np.hstack(effects) if effects else None)

@@ -19,6 +19,18 @@ _SPELLINGS = {
 }
 
 
+def _terms(fit: "RegressionFit") -> Iterator[str]:
+    """One line for all groups, and one for each other term."""
+    terms = fit._estimate.layout.terms
+    if not terms:
+        return
+    degrees = fit._effects.degrees_of_freedom
+    pairs = [(term, term.description(df)) for term, df in zip(terms, degrees, strict=True)]
+    if groups := dict.fromkeys(f"{t.group} ({text})" for t, text in pairs if t.kind == "group"):
+        yield f"Group effects: {', '.join(groups)}"
+    yield from (f"{t.layer_names[0]}: {text}" for t, text in pairs if t.kind != "group")
+
+
 def lines(fit: "RegressionFit") -> Iterator[str]:
     """What ran and why, and whatever a reader must know before the numbers."""
     model, estimate, title = fit._model, fit._estimate, fit.family
@@ -26,10 +38,7 @@ def lines(fit: "RegressionFit") -> Iterator[str]:
         title = title.replace(part, spelling)
     yield f"{title[0].upper()}{title[1:]} regression" + f" ({model.reason})" * bool(model.reason)
     yield f"{model.rows:,} rows; {estimate.description()}"
-    if groups := model.reader.levels:
-        sizes = {name: len(levels) for name, levels in groups.items()}
-        shown = (f"{name} ({size:,} level{'s' * (size != 1)})" for name, size in sizes.items())
-        yield f"Group effects: {', '.join(shown)}"
+    yield from _terms(fit)
     if isinstance(estimate, LikelihoodEstimate):
         deviance = "" if np.isnan(fit.deviance) else f", deviance {fit.deviance:.2f}"
         yield f"Log-likelihood {fit.log_likelihood:.2f}{deviance}, AIC {fit.aic:.2f}"

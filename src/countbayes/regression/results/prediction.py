@@ -22,7 +22,6 @@ from countbayes.regression.families import Family
 from countbayes.regression.methods.estimate import Estimate
 from countbayes.regression.methods.laplace import LaplaceEstimate
 from countbayes.regression.methods.stretch import DRAWS_LEVEL
-from countbayes.regression.model.problem import layers_of
 from countbayes.regression.results import quadrature
 from countbayes.regression.results.latent import Draws, Latent, Shifts
 
@@ -111,13 +110,11 @@ class Predictions:
 
     @cached_property
     def _shifts(self) -> Shifts:
-        layout = self.estimate.layout
-        return Shifts(layout, layers_of(layout, self.rows), self.groups)
+        return Shifts(self.estimate.layout, self.rows, self.groups)
 
     def raw(self, draws: Draws) -> Raw:
         coefficients = [design.coding @ draws.parameters[:, at].T for design, at in self._designs]
-        has_effects = self.estimate.layout.terms and self.groups != "typical"
-        return Raw(coefficients, self._shifts.latent(draws) if has_effects else None)
+        return Raw(coefficients, self._shifts.latent(draws) if self.estimate.layout.terms else None)
 
     @cached_property
     def _same_in_all_rows(self) -> list[bool]:
@@ -167,7 +164,7 @@ class Predictions:
 
     def distribution(self, draws: Draws, *, by_quadrature: bool = False) -> CountDistribution:
         """`by_quadrature` says that the draws are those of a large Gaussian fit without terms."""
-        if len(draws.parameters) == 1 and self._shifts.layers and self._shifts.has_new_levels:
+        if len(draws.parameters) == 1 and self._shifts.has_new_levels:
             repeated = (None if part is None else part.repeat(_PLUG_IN_DRAWS, 0) for part in draws)
             draws = Draws._make(repeated)
         raw, rows = self.raw(draws), len(self.rows.labels)
@@ -206,12 +203,15 @@ class Predictions:
             return self._tabulate(lambda at: self._delta_method(centre, root, at, level), root)
         raw, estimate = self.raw(draws), self.estimate
         is_gaussian = isinstance(estimate, LaplaceEstimate)
-        centre = self.raw(Draws(estimate.point[None]))
+        # Antithetic draws of the effects average to their mode.
+        effects = None if draws.effects is None else draws.effects.mean(0, keepdims=True)
+        centre = self.raw(Draws(estimate.point[None], effects))
+        is_central = self.groups != "own" and is_gaussian and not self._shifts.has_new_own_levels
 
         def block(at: Array) -> Array:
             means = self._means(raw, at)
             table = summary_rows(means, level)
-            if self.groups != "own" and is_gaussian:
+            if is_central:
                 table[:, 0] = self._means(centre, at)[:, 0]
             elif self.groups == "average":  # exp(SD²/2) has too long a tail for a mean
                 table[:, 0] = np.median(means, axis=1)
@@ -222,7 +222,7 @@ class Predictions:
     def _means(self, raw: Raw, at: Array) -> Array:
         if self.groups != "average" or raw.latent is None:
             return self.components(raw, at).means()
-        linear = self.linear(Raw(raw.coefficients), at)
+        linear = self.linear(raw._replace(latent=raw.latent._replace(noise=None)), at)
         variances = self._shifts.variances(raw.latent, self._places[at])
         if self.family.is_plain:
             return self._components([linear[0] + variances.get(0, 0) / 2, *linear[1:]], at).means()

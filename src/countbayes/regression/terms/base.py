@@ -1,19 +1,23 @@
 """What a term provides. The engine knows no kind of term by name."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 
 from countbayes.numerics import Array
 from countbayes.regression.data.design import membership
-from countbayes.regression.data.rows import Slopes
+from countbayes.regression.data.term_columns import Slopes
 from countbayes.regression.priors.densities import Density
+from countbayes.tables.formula import TRENDS, Formula, Varying
 
 # A complex step gives a derivative without the cancellation of a difference.
 _IMAGINARY_STEP = 1e-30
-# This share is added to each variance, so that a correlation of 1 still leaves a precision.
-_NUGGET = 1e-6
 
 
 class Layer(NamedTuple):
@@ -42,39 +46,133 @@ class Layer(NamedTuple):
         return np.bincount(self.codes, self.scaled(rows), self.size)
 
 
-class Term(ABC):
-    """Effects in `width` layers of `size` levels. Each level's effects are jointly normal.
+class Source(NamedTuple):
+    """What a term is made from: its `part` of a `formula`, and its columns in the fitted rows."""
 
-    Hyperparameters are unconstrained, and lie along the last axis of their arrays: first the logs
-    of `width` SDs, then any correlations' inverse hyperbolic tangents.
+    formula: Formula
+    part: Varying
+    slopes: Slopes
+    size: int
+    """The number of levels of its grouping; 1 if it has none."""
+    weights: Array
+    stated: Collection[str]
+    """The parameters that have a prior of the user's."""
+
+    @property
+    def identity(self) -> tuple[str, str, int]:
+        """The fields that every term has."""
+        return self.slopes.predictor, self.slopes.group, self.size
+
+    @property
+    def label(self) -> str:
+        """Such as s(x)."""
+        return self.formula.label(self.part)
+
+    @property
+    def column(self) -> str:
+        """The name of its one column."""
+        return self.slopes.names[0]
+
+    @property
+    def has_own_slope(self) -> bool:
+        """Whether the formula has a coefficient for that column already, in each level."""
+        return self.formula.has_term({self.column, *self.part.columns})
+
+
+@dataclass(frozen=True, eq=False)
+class Term(ABC):
+    """Jointly normal effects, in `width` layers of `size` levels. A row has one level in all.
+
+    Their precision is C' diag(w) C, for constant `contrasts` C and `weights` w. Hyperparameters are
+    unconstrained, and lie along the last axis of their arrays: first the logs of `sd_count` SDs,
+    then the inverse hyperbolic tangents of any correlations. They may be complex.
     """
+
+    kind: ClassVar[str]
+    has_share: ClassVar[bool] = False
+    """Whether users see (1 + r)/2 in place of a correlation r."""
+    proposal_power: ClassVar[float] = 1.0
+    """The power of its SD whose prior is flat near 0."""
 
     predictor: str
     group: str
-    """The name under which the reader keeps its levels."""
+    """The name under which the reader keeps the labels of its grouping; empty if it has none."""
     size: int
+
+    @classmethod
+    @abstractmethod
+    def of(cls, source: Source) -> Self:
+        """The term for some fitted rows."""
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The number of layers."""
+
+    @property
+    def sd_count(self) -> int:
+        """How many of its hyperparameters are SDs."""
+        return 1
+
+    @property
+    def is_trend(self) -> bool:
+        """Whether it is a function of a covariate, which no prediction zeroes or averages over."""
+        return self.kind in TRENDS
+
+    @property
+    def prefix(self) -> str:
+        """Of its names."""
+        return "" if self.predictor == "mean" else f"{self.predictor}:"
 
     @property
     @abstractmethod
     def layer_names(self) -> list[str]:
-        """Under which users ask for each layer's effects."""
+        """Under which users ask for its effects."""
 
     @property
     @abstractmethod
     def names(self) -> list[str]:
         """Of the hyperparameters."""
 
-    @property
-    def width(self) -> int:
-        return len(self.layer_names)
-
     @abstractmethod
     def layers(self, slopes: Slopes, predictor: int) -> list[Layer]:
         """Its design for some rows, in the predictor at that position."""
 
+    @property
+    @abstractmethod
+    def contrasts(self) -> Any:
+        """A CSR matrix with a column for each effect, layer by layer."""
+
+    @abstractmethod
+    def weights(self, hyperparameters: Array) -> Array:
+        """One for each contrast."""
+
+    @cached_property
+    def constraints(self) -> Any:
+        """Sparse, orthonormal rows whose product with the effects is 0."""
+        return sparse.csr_array((0, self.width * self.size))
+
+    @abstractmethod
+    def log_determinant(self, hyperparameters: Array) -> Array:
+        """Of the precision, among the effects that meet the constraints."""
+
     @abstractmethod
     def root(self, hyperparameters: Array) -> Array:
-        """The lower Cholesky factor of a level's covariance, from which a new level is drawn."""
+        """The lower Cholesky factor of the covariance of a new level that has no link to others."""
+
+    def new_effects(
+        self, slopes: Slopes, hyperparameters: Array, effects: Array, rng: np.random.Generator
+    ) -> Array | None:
+        """Draws at the new levels of some rows, if they depend on the fitted levels' `effects`.
+
+        Both are shaped (draw, level).
+        """
+        return None
+
+    def sample(self, hyperparameters: Array, rng: np.random.Generator) -> Array:
+        """From the prior, for each row of `hyperparameters`: (draw, layer, level)."""
+        noise = rng.standard_normal((len(hyperparameters), self.width, self.size))
+        return np.asarray(self.root(hyperparameters) @ noise)
 
     @abstractmethod
     def priors(self) -> list[tuple[Density, str]]:
@@ -84,36 +182,35 @@ class Term(ABC):
     def start(self) -> Array:
         """Hyperparameters of a moderate size."""
 
-    @abstractmethod
     def to_user(self, hyperparameters: Array) -> Array:
         """The log SDs and the correlations' inverse hyperbolic tangents that users see."""
+        return hyperparameters
 
-    @abstractmethod
     def from_user(self, hyperparameters: Array) -> Array:
         """The inverse of `to_user`."""
+        return hyperparameters
 
-    @abstractmethod
     def user_effects(self, effects: Array) -> Array:
-        """The effects that users see, from an array whose last axes are (layer, level)."""
+        """From last axes (layer, level) to those that users see: (name, entry of `levels`)."""
+        return effects
 
-    def precision(self, hyperparameters: Array) -> Array:
-        """Of one level's effects."""
-        if self.width == 1:
-            return np.asarray(np.exp(-2 * hyperparameters[..., None]))
-        return np.linalg.inv(self._covariance(hyperparameters))
+    def levels(self, groups: pd.Index | None) -> pd.Index:
+        """The index of its table of effects, given the labels of its grouping."""
+        return groups
 
-    def log_determinant(self, hyperparameters: Array) -> Array:
-        """Of `precision`."""
-        if self.width == 1:
-            return np.asarray(-2 * hyperparameters[..., 0])
-        return np.asarray(-np.log(np.linalg.det(self._covariance(hyperparameters))))
+    def description(self, degrees_of_freedom: float) -> str:
+        """For the heading, given the effective number of its effects."""
+        return f"{self.size:,} level{'s' * (self.size != 1)}"
 
-    def _covariance(self, hyperparameters: Array) -> Array:
-        root = self.root(hyperparameters)
-        return np.asarray(root @ root.swapaxes(-1, -2) * (1 + _NUGGET * np.eye(self.width)))
 
-    def slopes_of_prior(self, hyperparameters: Array) -> tuple[Array, Array]:
-        """The derivatives of `precision` and of `log_determinant` in each hyperparameter."""
-        moved = hyperparameters + 1j * _IMAGINARY_STEP * np.eye(len(hyperparameters))
-        precisions, logs = self.precision(moved), self.log_determinant(moved)
-        return precisions.imag / _IMAGINARY_STEP, logs.imag / _IMAGINARY_STEP
+def derivatives(function: Any, hyperparameters: Array) -> Array:
+    """Of one of a term's functions, in each hyperparameter along a new first axis."""
+    moved = hyperparameters + 1j * _IMAGINARY_STEP * np.eye(len(hyperparameters))
+    return np.asarray(function(moved).imag / _IMAGINARY_STEP)
+
+
+def shown_values(values: Array, name: str, *, is_date: bool) -> pd.Index:
+    """A column's numbers as users wrote them: days as dates, and whole numbers as such."""
+    if is_date:
+        return pd.to_datetime(np.rint(values * 86_400_000).astype(np.int64), unit="ms").rename(name)
+    return pd.Index(values if (values % 1).any() else values.astype(np.int64), name=name)

@@ -1,18 +1,22 @@
 """Random intercepts and slopes: `(1 | g)`, `(x | g)`, `(0 + x | g)` and `(x || g)`."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from countbayes.numerics import Array
-from countbayes.regression.data.rows import Slopes
+from countbayes.regression.data.term_columns import Slopes
 from countbayes.regression.priors.densities import Correlation, Density, LogOfPositive, StandardT
-from countbayes.regression.terms.base import Layer, Term
+from countbayes.regression.terms.base import Layer, Source, Term
 
 _LKJ = 2.0
 _START_SD = 0.5
+# This share is added to each variance, so that a correlation of 1 still leaves a precision.
+_NUGGET = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,44 +24,46 @@ class Grouped(Term):
     """Correlations are held as the partial ones of a C-vine (Lewandowski, Kurowicka and Joe 2009),
     so that every value of the hyperparameters gives a valid covariance."""
 
-    predictor: str
-    group: str
+    kind = "group"
+
     columns: list[str]
     is_correlated: bool
-    size: int
     centres: Array
     """Taken from each column, so that nothing depends on where its zero lies."""
     units: Array
     """A large change in each column."""
 
     @classmethod
-    def of(cls, slopes: Slopes, size: int, weights: Array, stated: Collection[str]) -> "Grouped":
-        """`stated` names the parameters that have a prior of the user's."""
+    def of(cls, source: Source) -> "Grouped":
+        slopes, weights = source.slopes, source.weights
         centres, units = np.zeros(len(slopes.names)), np.ones(len(slopes.names))
         has_intercept = slopes.values[0] is None
         for j, values in enumerate(slopes.values):
             if values is not None:
                 centres[j] = np.average(values, weights=weights) * has_intercept
                 units[j] = _large_change(values, centres[j], weights)
-        names, is_correlated = slopes.names, slopes.is_correlated
-        term = cls(slopes.predictor, slopes.group, names, is_correlated, size, centres, units)
+        term = cls(*source.identity, slopes.names, slopes.is_correlated, centres, units)
         # Independent effects are independent at 0, and a stated prior concerns what users see.
-        can_centre = is_correlated and not set(term.names) & set(stated)
+        can_centre = term.is_correlated and not set(term.names) & set(source.stated)
         return term if can_centre else replace(term, centres=0 * centres)
 
     @property
+    def width(self) -> int:
+        return len(self.columns)
+
+    @property
+    def sd_count(self) -> int:
+        return self.width
+
+    @property
     def layer_names(self) -> list[str]:
-        return [self._prefix + label for label in self._labels]
+        return [self.prefix + label for label in self._labels]
 
     @property
     def names(self) -> list[str]:
         pairs = [f"{self.columns[i]},{self.columns[j]}|{self.group}" for i, j in self._pairs]
         names = [f"sd({label})" for label in self._labels] + [f"cor({pair})" for pair in pairs]
-        return [self._prefix + name for name in names]
-
-    @property
-    def _prefix(self) -> str:
-        return "" if self.predictor == "mean" else f"{self.predictor}:"
+        return [self.prefix + name for name in names]
 
     @property
     def _labels(self) -> list[str]:
@@ -82,6 +88,35 @@ class Grouped(Term):
             left[..., j] /= np.cosh(hyperparameters[..., place])
         root[..., range(width), range(width)] = left
         return root
+
+    def precision(self, hyperparameters: Array) -> Array:
+        """Of one level's effects. Levels are independent of each other."""
+        if self.width == 1:
+            return np.asarray(np.exp(-2 * hyperparameters[..., None]))
+        return np.linalg.inv(self._covariance(hyperparameters))
+
+    def _covariance(self, hyperparameters: Array) -> Array:
+        root = self.root(hyperparameters)
+        return np.asarray(root @ root.swapaxes(-1, -2) * (1 + _NUGGET * np.eye(self.width)))
+
+    def log_determinant(self, hyperparameters: Array) -> Array:
+        if self.width == 1:
+            return np.asarray(-2 * self.size * hyperparameters[..., 0])
+        return np.asarray(-self.size * np.log(np.linalg.det(self._covariance(hyperparameters))))
+
+    @cached_property
+    def contrasts(self) -> Any:
+        """A level's effects, and the sum of every two, each in the size of a large change."""
+        alone = np.diag(self.units)
+        sums = [alone[i] + alone[j] for i, j in self._pairs]
+        levels = sparse.eye_array(self.size)
+        return sparse.kron(sparse.csr_array(np.vstack([alone, *sums])), levels, "csr")
+
+    def weights(self, hyperparameters: Array) -> Array:
+        precision = self.precision(hyperparameters) / np.outer(self.units, self.units)
+        alone = 2 * np.diagonal(precision, 0, -2, -1) - precision.sum(-1)
+        sums = [precision[..., i, j, None] for i, j in self._pairs]
+        return np.repeat(np.concatenate([alone, *sums], axis=-1), self.size, axis=-1)
 
     def priors(self) -> list[tuple[Density, str]]:
         priors: list[tuple[Density, str]] = [

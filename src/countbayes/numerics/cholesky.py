@@ -1,0 +1,140 @@
+"""Cholesky factors of many matrices at once, dense or of one sparse pattern.
+
+A matrix that is not positive definite is made so, and its factor says that it is not exact.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+from countbayes.numerics import Array
+from countbayes.numerics.ordering import Ordering, pairs_within
+
+# From this size, LAPACK's triangular inverse of each matrix beats NumPy's general one of all.
+_LARGE = 24
+# No mirrored eigenvalue or pivot is smaller than this share of the largest.
+_FLAT = 1e-12
+
+
+def inverse_roots(matrices: Array) -> tuple[Array, bool]:
+    """L⁻¹ for each matrix L L', and whether all were positive definite."""
+    try:
+        roots, is_exact = np.linalg.cholesky(matrices), True
+    except np.linalg.LinAlgError:
+        sizes, axes = np.linalg.eigh(matrices)
+        mirrored = np.maximum(np.abs(sizes), _FLAT * np.abs(sizes).max(1, keepdims=True))
+        roots = np.linalg.cholesky((axes * mirrored[:, None]) @ axes.swapaxes(1, 2))
+        is_exact = False
+    if roots.shape[1] < _LARGE:
+        return np.linalg.inv(roots), is_exact
+    for root in roots:
+        linalg.lapack.dtrtri(root.T, overwrite_c=True)
+    return roots, is_exact
+
+
+def product_map(rows: Any, locate: Callable[[Array, Array], Array], count: int) -> Any:
+    """The sparse matrix that takes weights w to one triangle of R' diag(w) R, for sparse `rows`.
+
+    `locate` gives the place, among `count`, of the entry between two columns.
+    """
+    lengths = np.diff(rows.indptr).astype(np.intp)
+    left, right = pairs_within(lengths)
+    places = locate(rows.indices[left], rows.indices[right])
+    starts = np.concatenate([[0], np.cumsum(lengths * (lengths + 1) // 2)])
+    products = rows.data[left] * rows.data[right]
+    return sparse.csc_array((products, places, starts), shape=(count, rows.shape[0]))
+
+
+class SparseCholesky:
+    """H = L L' for each column of `entries`, which lie as the `ordering` says and are overwritten.
+
+    Vectors are shaped (unknown, matrix, vector). White ones are in the order of elimination.
+    """
+
+    def __init__(self, ordering: Ordering, entries: Array) -> None:
+        self.ordering = ordering
+        self.entries = entries
+        self.is_exact = True
+        batch = entries.shape[1]
+        self.scales = np.empty((ordering.ends[-1], batch))
+        self.columns: list[tuple[Any, Any]] = []
+        for part, (rows, columns) in zip(ordering.rounds, ordering.coordinates(batch), strict=True):
+            scales = self.scales[part.pivots] = self._positive(entries[part.pivots]) ** -0.5
+            below = entries[part.entries]
+            below *= scales.take(part.columns, axis=0)
+            products = below.take(part.left, axis=0)
+            products *= below.take(part.right, axis=0)
+            entries[part.targets] -= part.sums @ products
+            shape = (ordering.size - part.pivots.stop) * batch, scales.size
+            matrix = sparse.coo_array((below.ravel(), (rows, columns)), shape=shape)
+            self.columns.append((matrix, matrix.T))
+        self.inverse, is_exact = inverse_roots(np.moveaxis(entries[ordering.tail], 2, 0))
+        self.is_exact &= is_exact
+        logs = np.log(self.scales).sum(0) + np.log(np.diagonal(self.inverse, 0, 1, 2)).sum(1)
+        self.log_determinant = -2 * logs
+
+    @classmethod
+    def of(cls, matrix: Any, ordering: Ordering) -> "SparseCholesky":
+        """Of one sparse matrix."""
+        lower = sparse.tril(matrix, format="coo")
+        entries = np.zeros((ordering.entry_count, 1))
+        entries[ordering.locate(lower.row, lower.col), 0] = lower.data
+        return cls(ordering, entries)
+
+    def _positive(self, pivots: Array) -> Array:
+        if pivots.min() > 0:
+            return pivots
+        self.is_exact = False
+        return np.where(pivots > 0, pivots, np.maximum(-pivots, _FLAT * np.abs(pivots).max(0)))
+
+    @property
+    def batched(self) -> list[Array]:
+        """Views of all that it holds, each with a row for each matrix."""
+        return [self.entries.T, self.scales.T, self.inverse, self.log_determinant]
+
+    def whiten(self, vectors: Array) -> Array:
+        """L⁻¹ v."""
+        white = vectors.take(self.ordering.order, axis=0)
+        for part, (matrix, _) in zip(self.ordering.rounds, self.columns, strict=True):
+            own, later = white[part.pivots], white[part.pivots.stop :]
+            own *= self.scales[part.pivots, :, None]
+            later -= _times(matrix, own).reshape(later.shape)
+        tail = white[len(self.scales) :].swapaxes(0, 1)
+        tail[:] = self.inverse @ np.ascontiguousarray(tail)
+        return np.asarray(white)
+
+    def colour(self, white: Array) -> Array:
+        """L⁻ᵀ z, whose covariance is H⁻¹ for standard normal z."""
+        vectors = np.array(white, order="C")
+        tail = vectors[len(self.scales) :].swapaxes(0, 1)
+        tail[:] = self.inverse.swapaxes(1, 2) @ np.ascontiguousarray(tail)
+        for part, (_, matrix) in zip(self.ordering.rounds[::-1], self.columns[::-1], strict=True):
+            own = vectors[part.pivots]
+            own -= _times(matrix, vectors[part.pivots.stop :]).reshape(own.shape)
+            own *= self.scales[part.pivots, :, None]
+        return vectors.take(self.ordering.ranks, axis=0)
+
+    def selected_inverse(self) -> Array:
+        """The first matrix's inverse at the factor's entries, by Takahashi's recursion."""
+        found = np.empty(self.ordering.entry_count)
+        found[self.ordering.tail] = self.inverse[0].T @ self.inverse[0]
+        for part in reversed(self.ordering.rounds):
+            scales = self.scales[part.pivots, 0]
+            shares = self.entries[part.entries, 0] * scales[part.columns]
+            later = found[part.targets].take(part.sums.indices)
+            count = len(shares)
+            below = np.bincount(part.left, later * shares.take(part.right), count)
+            later *= part.left != part.right
+            below += np.bincount(part.right, later * shares.take(part.left), count)
+            found[part.entries] = -below
+            found[part.pivots] = scales**2 + np.bincount(part.columns, shares * below, len(scales))
+        return found
+
+
+def _times(matrix: Any, vectors: Array) -> Array:
+    """One round's columns times vectors. SciPy is quickest if a single one is flat."""
+    count = vectors.shape[2]
+    flat = vectors.ravel() if count == 1 else vectors.reshape(matrix.shape[1], count)
+    return np.asarray(matrix @ flat)
