@@ -14,7 +14,14 @@ import traceback
 from importlib import metadata
 from pathlib import Path
 
-from benchmarks import command_rows, group_rows, large_rows, regression_rows, shrinkage_rows
+from benchmarks import (
+    command_rows,
+    group_rows,
+    large_rows,
+    regression_rows,
+    shrinkage_rows,
+    term_rows,
+)
 from benchmarks.measure import HEADER, Line
 from benchmarks.peers import CORES
 
@@ -35,9 +42,12 @@ ROWS = {
     "14": group_rows.crossed_groups,
     "15": group_rows.slopes_mle,
     "16": group_rows.slopes_posterior,
+    "17": term_rows.four_smooths,
+    "18": term_rows.county_map,
     "19": regression_rows.inflated_zeros,
     "dask": large_rows.beyond_memory,
     "units": group_rows.many_units,
+    "terms": term_rows.large_terms,
     "cli": command_rows.overheads,
     "warm": shrinkage_rows.warm_start,
     "factor": regression_rows.many_levels,
@@ -57,7 +67,7 @@ PACKAGES = {
     "dask",
 }
 R_VERSIONS = """cat(", R ", format(getRversion()), sep = "")
-for (name in c("mixsqp", "MCMCpack", "glmmTMB")) cat(",", name, format(packageVersion(name)))"""
+for (name in c("mixsqp", "MCMCpack", "glmmTMB", "mgcv")) cat(",", name, format(packageVersion(name)))"""
 
 
 def machine() -> str:

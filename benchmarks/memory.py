@@ -4,7 +4,7 @@ import resource
 import sys
 
 import countbayes as cb
-from benchmarks import group_rows, large_rows, problems
+from benchmarks import group_rows, large_rows, problems, term_rows
 from benchmarks.measure import require, timed
 
 
@@ -33,8 +33,13 @@ def units() -> float:
     return timed(lambda: group_rows.UNIT_JOBS[sys.argv[1]](problem))[0]
 
 
+def term() -> float:
+    return term_rows.large_job(sys.argv[1], int(sys.argv[2]))
+
+
 if __name__ == "__main__":
     jobs = {"rates": rates, "factor": factor, "tall": tall, "adjusted": units, "group": units}
+    jobs |= dict.fromkeys(term_rows.SIZES, term)
     seconds = jobs[sys.argv[1]]()
     unit = 1 if sys.platform == "darwin" else 1024
     print(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9)

@@ -35,6 +35,34 @@ random_slopes <- function(y, x, unit, cores) {
   )
 }
 
+# bam in its plain and its discrete form, with its fastest basis and number of threads.
+four_smooths <- function(x, y, k, cores) {
+  rows <- data.frame(x, y)
+  fit <- function(discrete, threads) {
+    formula <- reformulate(sprintf("s(X%d, k = %d, bs = 'cr')", 1:4, k), "y")
+    once <- function(.) {
+      timed(function() mgcv::bam(formula, poisson, rows, discrete = discrete, nthreads = threads))
+    }
+    runs <- lapply(1:3, once)
+    list(value = runs[[1]]$value, seconds = median(sapply(runs, `[[`, "seconds")))
+  }
+  best <- function(discrete) {
+    runs <- Map(fit, discrete, unique(c(1, cores)))
+    runs[[which.min(sapply(runs, `[[`, "seconds"))]]
+  }
+  discrete <- best(TRUE)
+  list(bam = best(FALSE)$seconds, bam_discrete = discrete$seconds, means = fitted(discrete$value))
+}
+
+one_smooth <- function(x, counts, cores) {
+  fit <- function(j) {
+    rows <- data.frame(x = x[, j], y = counts[, j])
+    predict(mgcv::gam(y ~ s(x), poisson, rows, method = "REML"), se.fit = TRUE)
+  }
+  fits <- lapply(seq_len(ncol(x)), fit)
+  list(logs = sapply(fits, `[[`, "fit"), errors = sapply(fits, `[[`, "se.fit"))
+}
+
 # The likelihood matrix, mixsqp, and the posterior means.
 fit_mixture <- function(counts, exposure, ratio, tol.svd) {
   smallest <- 0.05 * min(pmax(counts, 1) / exposure)

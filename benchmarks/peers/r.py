@@ -45,6 +45,18 @@ def glmmtmb(problem: Grouped) -> dict:
     return _call("random_slopes", arrays, forks=True)
 
 
+def four_smooths(table, size: int) -> dict:
+    """The seconds of `bam` and `bam_discrete`, and the second's fitted `means`."""
+    arrays = {"x": table.drop(columns="y").to_numpy(), "y": table["y"].to_numpy()}
+    return _call("four_smooths", arrays, forks=True, k=size)
+
+
+def one_smooth(x: np.ndarray, counts: np.ndarray) -> list[np.ndarray]:
+    """`gam`'s fitted log means and their standard errors, for each column of both."""
+    found = _call("one_smooth", {"x": x, "counts": counts}, forks=True)
+    return [found[name].reshape(x.shape, order="F") for name in ("logs", "errors")]
+
+
 def mixsqp(counts: np.ndarray, exposure: np.ndarray, ratio: float, repeats: int = 1) -> dict:
     """`seconds`, `log_likelihood` and `means` for a vector of counts, or each column of many."""
     arrays = {"counts": counts.reshape(len(counts), -1), "exposure": exposure}

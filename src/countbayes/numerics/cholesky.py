@@ -4,7 +4,8 @@ A matrix that is not positive definite is made so, and its factor says that it i
 """
 
 from collections.abc import Callable
-from typing import Any
+from copy import copy
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
@@ -47,33 +48,52 @@ def product_map(rows: Any, locate: Callable[[Array, Array], Array], count: int) 
     return sparse.csc_array((products, places, starts), shape=(count, rows.shape[0]))
 
 
+class Parts(NamedTuple):
+    """The numbers of some sparse factors."""
+
+    columns: Array
+    """Shaped (entry, matrix), as the ordering lays them out up to the tail. A pivot is 1 / L's."""
+    inverse: Array
+    """Of each tail's factor."""
+    is_exact: bool
+
+
+def eliminate(ordering: Ordering, entries: Array) -> Parts:
+    """Factor each column of `entries`, which lie as the `ordering` says and are overwritten."""
+    is_exact, end = True, ordering.size
+    for part in ordering.rounds:
+        pivots, below, end = entries[part.pivots], entries[part.entries], part.entries.stop
+        if not pivots.min() > 0:
+            is_exact = False
+            pivots[:] = np.maximum(np.abs(pivots), _FLAT * np.abs(pivots).max(0))
+        pivots **= -0.5
+        below *= pivots.take(part.columns, axis=0)
+        products = below.take(part.left, axis=0)
+        products *= below.take(part.right, axis=0)
+        entries[part.targets] -= part.sums @ products
+    inverse, is_positive = inverse_roots(np.moveaxis(entries[ordering.tail], 2, 0))
+    return Parts(entries[:end], inverse, is_exact and is_positive)
+
+
 class SparseCholesky:
-    """H = L L' for each column of `entries`, which lie as the `ordering` says and are overwritten.
+    """H = L L' for several matrices of one pattern.
 
     Vectors are shaped (unknown, matrix, vector). White ones are in the order of elimination.
     """
 
-    def __init__(self, ordering: Ordering, entries: Array) -> None:
+    def __init__(self, ordering: Ordering, parts: Parts) -> None:
         self.ordering = ordering
-        self.entries = entries
-        self.is_exact = True
-        batch = entries.shape[1]
-        self.scales = np.empty((ordering.ends[-1], batch))
+        self.entries, self.inverse, self.is_exact = parts
+        self.scales = self.entries[: ordering.ends[-1]]
         self.columns: list[tuple[Any, Any]] = []
-        for part, (rows, columns) in zip(ordering.rounds, ordering.coordinates(batch), strict=True):
-            scales = self.scales[part.pivots] = self._positive(entries[part.pivots]) ** -0.5
-            below = entries[part.entries]
-            below *= scales.take(part.columns, axis=0)
-            products = below.take(part.left, axis=0)
-            products *= below.take(part.right, axis=0)
-            entries[part.targets] -= part.sums @ products
-            shape = (ordering.size - part.pivots.stop) * batch, scales.size
-            matrix = sparse.coo_array((below.ravel(), (rows, columns)), shape=shape)
-            self.columns.append((matrix, matrix.T))
-        self.inverse, is_exact = inverse_roots(np.moveaxis(entries[ordering.tail], 2, 0))
-        self.is_exact &= is_exact
-        logs = np.log(self.scales).sum(0) + np.log(np.diagonal(self.inverse, 0, 1, 2)).sum(1)
-        self.log_determinant = -2 * logs
+        patterns = ordering.patterns(len(self.inverse))
+        for part, pair in zip(ordering.rounds, patterns, strict=True):
+            # A copy shares the pattern, which SciPy would otherwise check again.
+            matrix, transposed = map(copy, pair)
+            matrix.data = transposed.data = self.entries[part.entries].ravel()
+            self.columns.append((matrix, transposed))
+        pivots = self.scales, np.diagonal(self.inverse, 0, 1, 2).T
+        self.log_determinant: Any = -2 * sum(np.log(part).sum(0, dtype=float) for part in pivots)
 
     @classmethod
     def of(cls, matrix: Any, ordering: Ordering) -> "SparseCholesky":
@@ -81,22 +101,16 @@ class SparseCholesky:
         lower = sparse.tril(matrix, format="coo")
         entries = np.zeros((ordering.entry_count, 1))
         entries[ordering.locate(lower.row, lower.col), 0] = lower.data
-        return cls(ordering, entries)
-
-    def _positive(self, pivots: Array) -> Array:
-        if pivots.min() > 0:
-            return pivots
-        self.is_exact = False
-        return np.where(pivots > 0, pivots, np.maximum(-pivots, _FLAT * np.abs(pivots).max(0)))
+        return cls(ordering, eliminate(ordering, entries))
 
     @property
     def batched(self) -> list[Array]:
         """Views of all that it holds, each with a row for each matrix."""
-        return [self.entries.T, self.scales.T, self.inverse, self.log_determinant]
+        return [self.entries.T, self.inverse, self.log_determinant]
 
     def whiten(self, vectors: Array) -> Array:
         """L⁻¹ v."""
-        white = vectors.take(self.ordering.order, axis=0)
+        white = np.ascontiguousarray(vectors, self.entries.dtype).take(self.ordering.order, axis=0)
         for part, (matrix, _) in zip(self.ordering.rounds, self.columns, strict=True):
             own, later = white[part.pivots], white[part.pivots.stop :]
             own *= self.scales[part.pivots, :, None]
@@ -107,7 +121,7 @@ class SparseCholesky:
 
     def colour(self, white: Array) -> Array:
         """L⁻ᵀ z, whose covariance is H⁻¹ for standard normal z."""
-        vectors = np.array(white, order="C")
+        vectors = np.array(white, self.entries.dtype, order="C")
         tail = vectors[len(self.scales) :].swapaxes(0, 1)
         tail[:] = self.inverse.swapaxes(1, 2) @ np.ascontiguousarray(tail)
         for part, (_, matrix) in zip(self.ordering.rounds[::-1], self.columns[::-1], strict=True):

@@ -24,7 +24,7 @@ _DEGREE_RATIO, _DEGREE_SLACK = 1.6, 2
 # Passes of Luby's method, after which few unknowns could still join a round.
 _PASSES = 3
 # In the time of one operation of a dense factor: a product of two entries, and a round's calls.
-_PRODUCT_COST, _ROUND_COST = 60, 250_000
+_PRODUCT_COST, _ROUND_COST = 20, 60_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,7 @@ class Ordering:
     """column × size + row of each entry below the diagonal, in that order."""
     ends: list[int]
     """Where each round's pivots end."""
-    _batched: dict[int, list[tuple[Array, Array]]] = field(default_factory=dict, init=False)
+    _patterns: dict[int, list[tuple[Any, Any]]] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, pattern: Any, way_out: str) -> "Ordering":
@@ -146,15 +146,27 @@ class Ordering:
         entries[rows, columns] = entries[columns, rows] = below
         return np.asarray(entries)
 
-    def coordinates(self, batch: int) -> list[tuple[Array, Array]]:
-        """Each round's rows and columns, for a `batch` of factors whose unknowns alternate."""
+    @cached_property
+    def work(self) -> float:
+        """The cost of a factor, in products of two entries."""
+        return sum(len(part.left) for part in self.rounds) + len(self.tail) ** 3 / _PRODUCT_COST
+
+    def patterns(self, batch: int) -> list[tuple[Any, Any]]:
+        """Each round's columns and their transpose, for `batch` factors whose unknowns alternate."""
 
         def spread(places: Array) -> Array:
             return np.asarray(places[:, None] * batch + np.arange(batch), np.int32).ravel()
 
-        if batch not in self._batched:
-            self._batched[batch] = [(spread(r.rows), spread(r.columns)) for r in self.rounds]
-        return self._batched[batch]
+        def pattern(part: Round) -> tuple[Any, Any]:
+            rows, columns = spread(part.rows), spread(part.columns)
+            shape = np.array([self.size - part.pivots.stop, part.pivots.stop - part.pivots.start])
+            ones = np.broadcast_to(1.0, len(rows))
+            matrix = sparse.coo_array((ones, (rows, columns)), shape=tuple(batch * shape))
+            return matrix, matrix.T
+
+        if batch not in self._patterns:
+            self._patterns[batch] = [pattern(part) for part in self.rounds]
+        return self._patterns[batch]
 
 
 def pairs_within(lengths: Array) -> tuple[Array, Array]:

@@ -78,7 +78,9 @@ class LatentSampler(SplitHamiltonian):
         self.whitening = self.expansion.whitening(laplace.mean + 0.5 * deviations.clip(-2, 2))
         white = 0.7 * rng.standard_normal((chains, layout.width + layout.effect_count))
         super().__init__(white, rng, plan.budget)
-        self.steps = 2
+        # Where each evaluation is dear, the accept step is a better judge of the fewest steps.
+        self.is_dear = self.expansion.marginal.system.has_dear_factor
+        self.steps = 1 if self.is_dear else 2
         self.has_wall = plan.has_wall
 
     def _blocks(self) -> list[slice]:
@@ -127,7 +129,9 @@ class LatentSampler(SplitHamiltonian):
     def transition(self) -> Array:
         errors = super().transition()
         # Several hyperparameters trade off, and mix slowly.
-        for move in self.moves * (1 + (self.layout.size - self.layout.width > 1)):
+        for move in self.moves * (
+            1 + (self.layout.size - self.layout.width > 1 and not self.is_dear)
+        ):
             self._move_hyperparameters(move)
         if self.theta_proposal is not None:
             self._move_theta(self.theta_proposal)

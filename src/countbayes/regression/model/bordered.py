@@ -28,11 +28,10 @@ class Bordered(Factor):
     ) -> None:
         self.block = block
         self.inside, self.border = places
-        columns = np.hstack([constraints, cross])[:, None]
+        columns = np.hstack([constraints, cross], dtype=block.entries.dtype)[:, None]
         white = block.whiten(columns.repeat(len(dense), axis=1)).transpose(1, 2, 0)
-        held, self.cross = map(
-            np.ascontiguousarray, np.split(white, [constraints.shape[1]], axis=1)
-        )
+        held = np.ascontiguousarray(white[:, : constraints.shape[1]], float)
+        self.cross = np.ascontiguousarray(white[:, constraints.shape[1] :], float)
         normaliser = inverse_roots(held @ held.swapaxes(1, 2))[0]
         self.held = normaliser @ held
         if held.size:
@@ -63,7 +62,9 @@ class Bordered(Factor):
 
     def whiten(self, vectors: Array) -> Array:
         result = np.empty(vectors.shape)
-        inside = np.ascontiguousarray(self._apply(self.block.whiten, vectors[:, self.inside]))
+        inside = np.ascontiguousarray(
+            self._apply(self.block.whiten, vectors[:, self.inside]), float
+        )
         inside -= self._along_constraints(inside)
         result[:, self.inside] = inside
         rest = vectors[:, self.border] - each(inside, self.cross.swapaxes(1, 2))

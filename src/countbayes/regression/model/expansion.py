@@ -88,9 +88,11 @@ class Expansion:
         rows = mode.rows.curvature
         whole = marginal.has_few_crossed
         self.curvatures = marginal.system.curvatures(rows, direct, cross, whole=whole)
+        self.factoriser = marginal.system.factoriser(self.curvatures, mode.point)
         is_affordable = not whole and marginal.system.crossed_levels <= _MOST_DENSE_LEVELS
         if is_affordable and self._least_curvature(mode, direct, cross, rng) < _POORLY_MIXED:
             self.curvatures = marginal.system.curvatures(rows, direct, cross, whole=True)
+            self.factoriser = marginal.system.factoriser(self.curvatures, mode.point)
 
     def _least_curvature(
         self, mode: Mode, direct: Array, cross: Array, rng: np.random.Generator
@@ -110,7 +112,7 @@ class Expansion:
         """For the hyperparameters in each row of `points`."""
         marginal, width = self.marginal, self.layout.width
         precisions = marginal.precisions(points)
-        factor = marginal.system.factor(self.curvatures, precisions)
+        factor = self.factoriser(points, precisions)
         slopes = np.zeros((len(points), len(self.mode)))
         effects = np.broadcast_to(self.mode[width:], slopes[:, width:].shape)
         slopes[:, width:] = self.likelihood_slopes - marginal.system.prior_times(

@@ -298,6 +298,8 @@ def _by_level(shares: Array, cross: Array) -> Array:
 
 def each(vectors: Array, matrices: Array) -> Array:
     """Each row times its own matrix, or all times the only one."""
-    return np.asarray(
-        vectors @ matrices[0] if len(matrices) == 1 else (vectors[:, None] @ matrices)[:, 0]
-    )
+    if len(matrices) == 1:
+        return np.asarray(vectors @ matrices[0])
+    if vectors.shape[1] == 1:  # BLAS is slow at this
+        return np.asarray(vectors * matrices[:, 0])
+    return np.asarray((vectors[:, None] @ matrices)[:, 0])

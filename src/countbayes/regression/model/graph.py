@@ -10,18 +10,23 @@ import numpy as np
 from scipy import sparse
 
 from countbayes.numerics import Array
-from countbayes.numerics.cholesky import SparseCholesky, product_map
+from countbayes.numerics.cholesky import SparseCholesky, eliminate, product_map
 from countbayes.numerics.ordering import Ordering
 from countbayes.numerics.threads import as_slice, slices, threaded_map, threaded_sum
 from countbayes.regression.data.design import Design, membership
 from countbayes.regression.model.bordered import Bordered
 from countbayes.regression.model.factor import Precisions
-from countbayes.regression.model.system import RowCurvature, System
+from countbayes.regression.model.lattice import Lattice
+from countbayes.regression.model.system import Factoriser, RowCurvature, System
 from countbayes.regression.terms.base import Layer, Term, derivatives
 
 _TOO_DENSE = "Use fewer terms whose levels are crossed with each other, or pool their levels."
 # A block of the dense layers has about this many values, so that it stays in cache.
 _BLOCK_VALUES = 131_072
+# A factor is dear if it takes this many products for each of its entries, and this many more.
+_DEAR, _CHEAP_WORK = 3, 10_000
+# With more hyperparameters than this, chains would seldom meet the same corner of a lattice twice.
+_MOST_AXES = 4
 # All the contrasts' weights are kept under this one key.
 _ALL = (0, 0)
 # A fit builds its graph for each family that it tries and again for its results, and ordering a
@@ -161,7 +166,7 @@ class Graph(System):
 
     def precisions(self, hyperparameters: list[Array]) -> Precisions:
         pairs = zip(self.layout.terms, hyperparameters, strict=True)
-        return {_ALL: np.hstack([term.weights(own) for term, own in pairs])}
+        return {_ALL: np.asfortranarray(np.hstack([term.weights(own) for term, own in pairs]))}
 
     @cached_property
     def _transposed_contrasts(self) -> Any:
@@ -169,7 +174,8 @@ class Graph(System):
 
     def prior_times(self, precisions: Precisions, effects: Array) -> Array:
         # Differences come first, as a stiff walk's Q would lose them to rounding.
-        weighted = (self.contrasts @ effects.T) * precisions[_ALL].T
+        weighted = self.contrasts @ effects.T
+        weighted *= precisions[_ALL].T
         return np.asarray((self._transposed_contrasts @ weighted).T)
 
     def curvatures(
@@ -207,16 +213,45 @@ class Graph(System):
         return entries
 
     def factor(self, curvatures: list[_Curvature], precisions: Precisions) -> Bordered:
-        (curvature,), weights = curvatures, precisions[_ALL].T
-        entries = self.node_products @ weights
+        parts = eliminate(self.ordering, self._entries(curvatures[0], precisions))
+        return self._bordered(SparseCholesky(self.ordering, parts), curvatures[0], precisions)
+
+    @property
+    def has_dear_factor(self) -> bool:
+        return self.ordering.work > _DEAR * self.ordering.entry_count + _CHEAP_WORK
+
+    def factoriser(self, curvatures: list[_Curvature], point: Array) -> Factoriser:
+        pairs = zip(self.layout.terms, self.layout.hyperparameters, strict=True)
+        own = [j for term, at in pairs if term.size > 1 for j in range(at.start, at.stop)]
+        if not self.has_dear_factor or len(own) > _MOST_AXES:
+            return super().factoriser(curvatures, point)
+
+        def entries(hyperparameters: Array) -> Array:
+            moved = np.tile(point, (len(hyperparameters), 1))
+            moved[:, own] = hyperparameters
+            precisions = self.precisions([moved[:, at] for at in self.layout.hyperparameters])
+            return self._entries(curvatures[0], precisions)
+
+        lattice = Lattice(self.ordering, entries, point[own])
+        return lambda points, precisions: self._bordered(
+            lattice.factor(points[:, own]), curvatures[0], precisions
+        )
+
+    def _entries(self, curvature: _Curvature, precisions: Precisions) -> Array:
+        entries = self.node_products @ precisions[_ALL].T
         entries += curvature.entries[:, None]
+        return np.asarray(entries)
+
+    def _bordered(
+        self, block: SparseCholesky, curvature: _Curvature, precisions: Precisions
+    ) -> Bordered:
+        weights = precisions[_ALL].T
         width, size = curvature.coefficients, len(curvature.dense) - curvature.coefficients
         upper = (self._border_products @ weights).T.reshape(weights.shape[1], size, size)
         dense = np.repeat(curvature.dense[None], len(upper), axis=0)
         dense[:, width:, width:] += upper + np.triu(upper, 1).swapaxes(1, 2)
         is_inside = np.pad(self.is_node, (width, 0))
         places = _compact(np.flatnonzero(is_inside)), _compact(np.flatnonzero(~is_inside))
-        block = SparseCholesky(self.ordering, entries)
         return Bordered(block, self._constraints, curvature.cross, dense, places)
 
     def spread(self, parts: list[Bordered]) -> "_Spread":

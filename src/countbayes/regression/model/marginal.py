@@ -29,6 +29,8 @@ MAX_CROSSED_LEVELS, MAX_CROSSED_PAIRS = 3_000, 50_000_000
 # The mode is found when a step is this short, or shorter than the second and no longer shrinking.
 _MODE_TOLERANCE, _ROUNDING = 1e-9, 1e-6
 _MOST_STEPS, _LONGEST_MOVE = 200, 2.0
+# An earlier factor serves while each step is at most this share of the last.
+_CONTRACTION = 0.3
 # Added to the hyperparameters' rough curvature, which a few levels leave near 0.
 _LEAST_CURVATURE = 0.1
 
@@ -224,6 +226,7 @@ class Marginal:
         fixed = self.likelihood.predictors(point[: self.width])
         effects, step, best = self.last_effects, 0 * self.last_effects, -np.inf
         longest = np.inf
+        guide = last if self.system.has_dear_factor else None
         for _ in range(_MOST_STEPS):
             trial = effects + step
             shifts = self.system.times(trial)
@@ -239,10 +242,10 @@ class Marginal:
             mode = Mode(
                 self, point.copy(), effects, predictors, rows, precisions, self.has_few_crossed
             )
-            step = mode.solve(mode.gradient[None])[0]
+            guide, step = self._step(mode, guide, tolerance, longest)
             moves = np.abs(step) * self.system.entry_sizes
             before, longest = longest, moves.max()
-            if longest < tolerance or before / 2 < longest < _ROUNDING:
+            if guide is mode and (longest < tolerance or before / 2 < longest < _ROUNDING):
                 self.last_effects = effects
                 mode = replace(mode, whole=True) if self.is_exact and not mode.whole else mode
                 self._last_mode = mode if tolerance <= _MODE_TOLERANCE else None
@@ -250,6 +253,17 @@ class Marginal:
             # Levels of a single layer do not interact, so one's long step need not slow the rest.
             step /= np.maximum((moves if self.layout.is_one_scalar else longest) / _LONGEST_MOVE, 1)
         raise np.linalg.LinAlgError("the group effects have no mode here")
+
+    def _step(
+        self, mode: Mode, guide: Mode | None, tolerance: float, before: float
+    ) -> tuple[Mode, Array]:
+        """Newton's, and whose factor gave it. A dear one is kept while its steps shrink fast."""
+        if guide is not None and self.system.has_dear_factor:
+            step = guide.solve(mode.gradient[None])[0]
+            longest = np.max(np.abs(step) * self.system.entry_sizes)
+            if tolerance < longest < min(_CONTRACTION * before, _LONGEST_MOVE):
+                return guide, step
+        return mode, mode.solve(mode.gradient[None])[0]
 
     def value_at(self, mode: Mode) -> float:
         """Less the terms that are constant in the parameters."""

@@ -2,6 +2,7 @@
 their curvature H = Z' W Z + Q. `Nesting` serves group effects alone, and `Graph` any terms."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -17,6 +18,10 @@ from countbayes.regression.terms.base import Layer
 
 RowCurvature = dict[Pair, Array]
 """Each row's negated second derivative in two predictors, under both orders of the two."""
+
+
+Factoriser = Callable[[Array, Precisions], Factor]
+"""From rows of parameters, and their precisions, to a factor."""
 
 
 class Spread(Protocol):
@@ -145,6 +150,15 @@ class System(ABC):
     @abstractmethod
     def factor(self, curvatures: list[Any], precisions: Precisions) -> Factor:
         """Of some `curvatures` plus each Q."""
+
+    @property
+    def has_dear_factor(self) -> bool:
+        """Whether a factor costs as much as many solves."""
+        return False
+
+    def factoriser(self, curvatures: list[Any], point: Array) -> Factoriser:
+        """For chains near `point`, whose factors need only be near."""
+        return lambda _, precisions: self.factor(curvatures, precisions)
 
     @abstractmethod
     def spread(self, parts: list[Any]) -> Spread:

@@ -16,7 +16,7 @@ from scipy import sparse
 from countbayes.errors import check_limit
 from countbayes.inference.chains import MAX_STORED_VALUES
 from countbayes.numerics import Array
-from countbayes.numerics.cholesky import SparseCholesky, product_map
+from countbayes.numerics.cholesky import SparseCholesky, eliminate, product_map
 from countbayes.numerics.ordering import Ordering
 from countbayes.numerics.threads import slices
 from countbayes.regression.data.term_columns import Slopes
@@ -156,7 +156,7 @@ class Temporal(Term):
         draws = np.empty((len(effects), len(new)))
         for part in slices(len(draws), min(_BLOCK_DRAWS, _BLOCK_VALUES // len(new))):
             weights = self._weights(chain, hyperparameters[part]).T
-            factor = SparseCholesky(ordering, products @ weights)
+            factor = SparseCholesky(ordering, eliminate(ordering, products @ weights))
             white = factor.whiten(-(unknown.T @ (weights * (given @ effects[part].T)))[..., None])
             draws[part] = factor.colour(white + rng.standard_normal(white.shape))[..., 0].T
         return draws
