@@ -1,14 +1,15 @@
 """The result of `shrink_adjusted`."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from countbayes.adjusted.dispersion import Dispersion
 from countbayes.adjusted.prediction import Doubt, UnitCounts
 from countbayes.adjusted.reading import knowing
-from countbayes.errors import InputError, tail_probabilities
+from countbayes.errors import InputError, check_between, tail_probabilities
 from countbayes.numerics import Array
 from countbayes.numerics.threads import map_rows, numerical
 from countbayes.predictive import CountDistribution
@@ -16,9 +17,13 @@ from countbayes.regression.data import rows as regression_rows
 from countbayes.regression.families import FAMILIES
 from countbayes.regression.methods.laplace import LaplaceEstimate, exponentiated
 from countbayes.regression.results.prediction import Predictions
+from countbayes.shrinkage import before_after
+from countbayes.shrinkage.before_after import Later
 from countbayes.shrinkage.fit import ShrinkageFit
+from countbayes.shrinkage.likelihood import factors_of
 from countbayes.shrinkage.rows import Collapsed, Rows
 from countbayes.tables.cells import Kind
+from countbayes.tables.columns import check_zero_exposure, counts_column, refuse_rows
 from countbayes.tables.grouping import learn_levels
 
 _NOTICEABLE = 0.02
@@ -36,6 +41,7 @@ class Adjustment(NamedTuple):
     """The part of the coefficients' errors that differs between the rows of a unit, if any."""
     has_prior: bool
     """Whether the coefficients needed their default prior."""
+    dispersion: Dispersion | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,7 +70,8 @@ class AdjustedFit(ShrinkageFit):
             codes, labels = learn_levels(relative.labels.to_frame(index=False))
             order = np.argsort(codes)
             rows = Rows(relative.counts, relative.exposure, relative.weights).take(order)
-            relative = self._of_units(Collapsed.of(rows, labels))
+            factors = factors_of(relative._shape_factors, order)
+            relative = self._of_units(Collapsed.of(rows, labels, factors))
             adjustment = adjustment._replace(reader=knowing(adjustment.reader, labels))
             own = own[:, order]
         within = sum(part._within_units for part in parts)
@@ -92,14 +99,17 @@ class AdjustedFit(ShrinkageFit):
 
     @numerical
     def coefficients(self, *, level: float = 0.95) -> pd.DataFrame:
-        """β, with standard errors, intervals and Wald tests."""
-        parameters = self._adjustment.parameters
-        return parameters.with_tests(parameters.table(level))
+        """β and then any of the dispersion's, with standard errors, intervals and Wald tests."""
+        dispersion = self._adjustment.dispersion
+        blocks = [self._adjustment.parameters, *([dispersion.parameters] if dispersion else [])]
+        return pd.concat([block.with_tests(block.table(level)) for block in blocks])
 
     @numerical
     def rate_ratios(self, *, level: float = 0.95) -> pd.DataFrame:
         """The summary of exp(β)."""
-        return exponentiated(self.coefficients(level=level))
+        return exponentiated(
+            self.coefficients(level=level)[: self._adjustment.parameters.layout.size]
+        )
 
     def _own_log_likelihood(self) -> float:
         return super()._own_log_likelihood() + self._within_units
@@ -108,21 +118,25 @@ class AdjustedFit(ShrinkageFit):
         first, *rest = super()._heading(rows, log_likelihood, reference)
         note = "The counts do not determine every coefficient, so these have a weak default prior."
         notes = [note] if self._adjustment.has_prior else []
+        if self._adjustment.dispersion:
+            formula = self.recipe["dispersion"]
+            notes.append(f"The spread follows {formula}; the prior is given for a typical unit")
         return [f"{first}, adjusted for covariates", *rest, *notes]
 
     @numerical
-    def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """One row a unit. `estimate`, `sd`, `lower` and `upper` are rates per unit of exposure."""
+    def summary(self, level: float = 0.95, *, per: float = 1) -> pd.DataFrame:
+        """One row a unit. `estimate`, `sd`, `lower` and `upper` are rates `per` exposure."""
+        per = check_between("per", per)
         relative = super().summary(level)
         exposure = self._unit_exposure
         rates = relative[["estimate", "sd", "lower", "upper"]].to_numpy(copy=True)
         self._widen(rates, level)
-        estimate, sd, lower, upper = rates.T * (self.exposure / exposure)
+        estimate, sd, lower, upper = rates.T * (per * self.exposure / exposure)
         return self._frame(
             count=self.counts,
             exposure=exposure,
             expected=self.exposure,
-            raw_rate=self.counts / exposure,
+            raw_rate=per * self.counts / exposure,
             estimate=estimate,
             sd=sd,
             lower=lower,
@@ -134,7 +148,7 @@ class AdjustedFit(ShrinkageFit):
 
     def _widen(self, rates: Array, level: float) -> None:
         """In place, where the expected count is poorly known, as in a level with no events."""
-        variances = self._unusual_variances * self._damping(self.exposure) ** 2
+        variances = self._unusual_variances * self._damping() ** 2
         chosen = np.flatnonzero(variances > _NOTICEABLE * (rates[:, 1] / rates[:, 0]) ** 2)
 
         def block(part: slice) -> Array:
@@ -144,14 +158,15 @@ class AdjustedFit(ShrinkageFit):
         if len(chosen):
             rates[chosen, 1:] = map_rows(block, len(chosen), len(self.prior.as_gammas().weights))
 
-    def _damping(self, history: Array) -> Array:
-        """The share of an error in its expected count that a unit's own `history` leaves."""
-        return np.asarray(1 / (1 + history * np.divide(self.prior.std() ** 2, self.prior.mean())))
+    def _damping(self) -> Array:
+        """The share of an error in its expected count that each unit's own history leaves."""
+        return np.asarray(1 / (1 + self.exposure * self._prior_variances() / self.prior.mean()))
 
     @property
     def relative(self) -> ShrinkageFit:
         """The plain shrinkage of each unit's count against its expected count."""
-        return ShrinkageFit(*_shrinkage_fields(self))
+        plain = ShrinkageFit(*_shrinkage_fields(self))
+        return replace(plain, _names=self._names._replace(exposure="expected"))
 
     @numerical
     def predict(  # type: ignore[override]
@@ -172,16 +187,51 @@ class AdjustedFit(ShrinkageFit):
                     "every fitted unit, in the order of summary()."
                 )
             return self.posterior.counts_at(self.exposure)
-        parameters = self._adjustment.parameters
         rows = self._adjustment.reader.read(new, exposure)
-        expected = Predictions(FAMILIES["poisson"], parameters, rows).expected(0.95)
-        means = expected["estimate"].to_numpy()
         places = self._places_of(rows, units)
-        damping = self._damping(np.r_[self.exposure, 0][np.minimum(places, len(self.counts))])
+        posterior = self.posterior
+        if dispersion := self._adjustment.dispersion:
+            factors = dispersion.shape_factors(rows, places, places.max(initial=0) + 1)
+            posterior = posterior._with_new_units(factors[len(self.counts) :])
+        return UnitCounts.of(posterior, places, self._expected(rows), self._doubt(rows, places))
+
+    def _expected(self, rows: regression_rows.Rows) -> Array:
+        """The new rows' counts at a relative rate of 1."""
+        predictions = Predictions(FAMILIES["poisson"], self._adjustment.parameters, rows)
+        return np.asarray(predictions.expected(0.95)["estimate"].to_numpy())
+
+    def _doubt(self, rows: regression_rows.Rows, places: Array) -> Doubt:
+        """What the coefficients leave open about new rows of the units in `places`."""
+        root = self._adjustment.parameters.root
+        damping = np.append(self._damping(), 1)[np.minimum(places, len(self.counts))]
         within = self._adjustment.within_root
-        within = np.zeros(parameters.root.shape) if within is None else within
-        doubt = Doubt(rows.designs["mean"], rows.complete, damping, parameters.root, within)
-        return UnitCounts.of(self.posterior, places, means, doubt)
+        within = np.zeros(root.shape) if within is None else within
+        return Doubt(rows.designs["mean"], rows.complete, damping, root, within)
+
+    @numerical
+    def before_after(
+        self, after: Any, *, exposure: Any = None, units: Any = None, level: float = 0.95
+    ) -> pd.Series:
+        """As for a plain fit. A table of later rows brings their own covariates and exposure.
+
+        Counts alone are compared with their units' earlier covariates.
+        """
+        if not before_after.is_table(after, self._names.counts):
+            later = self._later(after, exposure, units)
+            if exposure is not None:
+                rates = (self.exposure / self._unit_exposure)[later.places]
+                later = later._replace(exposure=later.exposure * rates)
+            return self._effect(later, 0.0, level)
+        frame, given = before_after.later_counts(after, self._names.counts)
+        counts = counts_column(given, "after", frame.index)
+        places = self._treated(frame.index, self._unit_columns(frame, units))
+        rows = self._adjustment.reader.read(frame, exposure)
+        expected = self._expected(rows)
+        cure = "Its row lacks a value, or has a level that the fit lacks: mend it or remove it."
+        refuse_rows(~np.isfinite(expected), counts, str(given.name), frame.index, cure)
+        check_zero_exposure(counts, expected, frame.index, str(given.name))
+        variance = self._doubt(rows, places).of_sum(expected * self.posterior.mean()[places])
+        return self._effect(Later(counts, expected, places), variance, level)
 
     def _places_of(self, rows: regression_rows.Rows, units: Any) -> Array:
         """Each new row's unit. New units are numbered on from the fitted ones."""

@@ -38,14 +38,17 @@ def unit_columns(by: Any) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def read_units(formula: str, data: Any, exposure: Any, by: Sequence[str]) -> Pooled:
-    """Each combination of the columns `by` is a unit; without any, each row is."""
+def read_units(formulas: dict[str, str], data: Any, exposure: Any, by: Sequence[str]) -> Pooled:
+    """Each combination of the columns `by` is a unit; without any, each row is.
+
+    `formulas` has the mean's, and may have the dispersion's.
+    """
     key = ":".join(by) or None
     combinations = None
     if len(by) > 1:
-        data, combinations = _with_key(formula, data, exposure, by)
-    problem = Problem.of(observe_table(data, {"mean": formula}, exposure, None, key))
-    if problem.reader.encoders["mean"].formula.varying:
+        data, combinations = _with_key(formulas, data, exposure, by)
+    problem = Problem.of(observe_table(data, formulas, exposure, None, key))
+    if any(encoder.formula.varying for encoder in problem.reader.encoders.values()):
         raise InputError("Name the units with by=, and leave (1 | group) out of the formula.")
     units = problem.parts.derive(Units.of, key)
     if combinations is None:
@@ -58,7 +61,7 @@ def read_units(formula: str, data: Any, exposure: Any, by: Sequence[str]) -> Poo
 @numerical
 def unit_totals(formula: str, data: Any, exposure: Any, by: Sequence[str]) -> pd.DataFrame:
     """Each unit's total `count` and `exposure`, in this process and sorted by label."""
-    parts = read_units(formula, data, exposure, by).units.map(_totals)
+    parts = read_units({"mean": formula}, data, exposure, by).units.map(_totals)
     return pd.concat([part for part in parts if len(part)]).sort_index()
 
 
@@ -71,19 +74,26 @@ def knowing(reader: Reader, labels: pd.Index) -> Reader:
     encoder = reader.encoders["mean"]
     formula = replace(encoder.formula, groups=(tuple(labels.names),))
     encoder = replace(encoder, formula=formula, groups={":".join(labels.names): labels})
-    return replace(reader, encoders={"mean": encoder})
+    return replace(reader, encoders=reader.encoders | {"mean": encoder})
 
 
-def _with_key(formula: str, data: Any, exposure: Any, by: Sequence[str]) -> tuple[Any, pd.Index]:
+def _with_key(
+    formulas: dict[str, str], data: Any, exposure: Any, by: Sequence[str]
+) -> tuple[Any, pd.Index]:
     """The columns in use, with one more that numbers the combinations of `by`; and those."""
     names = list(dask_input.header(data)) if is_dask(data) else column_names(data)
     options = [exposure] if isinstance(exposure, str) else []
     for name in (*by, *options):
         if name not in names:
             raise InputError(f"There is no column {name!r}. {suggest(name, names)}")
-    parsed = parse(formula, names, response=True, reserved=[*by, *options])
+    parsed = parse(formulas["mean"], names, response=True, reserved=[*by, *options])
     assert parsed.response is not None
     used = {*expressions.variables(parsed.response.code), *parsed.covariates, *options}
+    if "dispersion" in formulas:
+        reserved = [*by, *options, *expressions.variables(parsed.response.code)]
+        used.update(
+            parse(formulas["dispersion"], names, response=False, reserved=reserved).covariates
+        )
     if is_dask(data):
         keys = data[list(by)].dropna().drop_duplicates().compute()
     else:

@@ -94,7 +94,7 @@ class Search:
         last_distance = np.inf
         share = 1.0
         for _ in range(_MOST_ROUNDS):
-            point = self._levelled(point)
+            point = self.levelled(point)
             sample = self.sample(point)
             estimate = family.estimate(base.Problem(sample))
             overall = _over_all_sizes(estimate.prior, sample)
@@ -113,7 +113,8 @@ class Search:
             last_step, last_distance = step, distance
         return state
 
-    def _levelled(self, point: Array) -> Array:
+    def levelled(self, point: Array) -> Array:
+        """With the level at which the expected counts add up to the events."""
         (expected,) = self.units.sum(lambda units: [units.means(point).sum()])
         return np.asarray(point + np.log(self.events / expected) * self.constant)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from countbayes.adjusted.dispersion import learn_dispersion
 from countbayes.adjusted.fit import AdjustedFit, Adjustment
 from countbayes.adjusted.reading import read_units, unit_columns
 from countbayes.adjusted.settling import Search, Settled
@@ -19,6 +20,7 @@ from countbayes.regression.results.description import recipe
 from countbayes.shrinkage import priors
 from countbayes.shrinkage.fit import ShrinkageFit
 from countbayes.shrinkage.mixture import GammaMixture
+from countbayes.shrinkage.names import ColumnNames
 from countbayes.shrinkage.priors.base import Estimate
 from countbayes.shrinkage.shrink import checked_reference, whole
 from countbayes.shrinkage.truncation import checked_truncation, refuse_lost_zeros
@@ -36,6 +38,7 @@ def shrink_adjusted(
     *,
     exposure: Any = None,
     by: str | Sequence[str] | None = None,
+    dispersion: str | None = None,
     prior: str | priors.RatePrior | GammaMixture = "auto",
     truncated: bool | None = None,
     reference: float | None = None,
@@ -48,43 +51,73 @@ def shrink_adjusted(
     not determine get the default prior of `regress`. Counts that seem to lack their zeros are
     refused, unless `truncated=False`. Given a Dask frame, the rows stay on their workers and
     results for each unit are lazy.
+
+    `dispersion` is a one-sided formula for the log of g's shape, as in `regress`: with
+    "~ log(length)", short units may vary more than long ones.
     """
     family = priors.resolve(prior)
     if checked_truncation(truncated, priors.Auto()):
         raise InputError(_NO_TRUNCATION)
     reference = checked_reference(reference)
     columns = unit_columns(by)
-    problem, units, reader = read_units(formula, data, exposure, columns)
+    formulas = {"mean": formula} | _dispersion_formula(dispersion, family)
+    problem, units, reader = read_units(formulas, data, exposure, columns)
     if not problem.predictors["mean"].constant.any():
         raise InputError("Relative rates need a level to be relative to: keep the intercept.")
     search = Search.of(problem, units)
-    state = search.under(prior) if isinstance(prior, GammaMixture) else search.learn(family)
+    is_default = isinstance(family, priors.Auto)
+    dispersed = None
+    if "dispersion" in formulas:
+        dispersed = learn_dispersion(search, problem, is_default=is_default)
+        state = dispersed.state
+    else:
+        state = search.under(prior) if isinstance(prior, GammaMixture) else search.learn(family)
+    response = formula.partition("~")[0].strip(" `")
     if truncated is None and not isinstance(prior, GammaMixture):
-        _refuse_lost_zeros(search, state, family, formula)
+        _refuse_lost_zeros(search, state, response, is_default and not dispersed)
     if not state.converged:
         warn(f"The coefficients and the {family.name} prior did not settle. Try another prior.")
-    gaussian = coefficient_gaussian(search, state, learned=not isinstance(prior, GammaMixture))
+    # With a dispersion the level was climbed with the rest, so its error is in the curvature.
+    is_learned = not isinstance(prior, GammaMixture) and not dispersed
+    gaussian = coefficient_gaussian(search, state, learned=is_learned)
     doubts = UnitDoubts.of(units, gaussian)
     found = state.prior
-    if isinstance(family, priors.Auto):
+    if is_default and not dispersed:
         blurred = found.as_gammas().blurred(doubts.typical)
         found = GammaMixture.from_gammas(blurred).following(found.trend)
     given = {"formula": formula, "exposure": exposure, "by": ", ".join(columns) or None}
     adjustment = Adjustment(
         columns if len(columns) > 1 else next(iter(columns), None),
-        recipe(given | {"prior": family.name, "reference": reference}),
+        recipe(
+            given
+            | {
+                "dispersion": formulas.get("dispersion"),
+                "prior": family.name,
+                "reference": reference,
+            }
+        ),
         LaplaceEstimate(layout=problem.layout, gaussian=in_user_units(problem, gaussian)),
         reader,
         problem.to_user @ within_root(units, gaussian) if columns else None,
         has_prior=search.belief is not None,
+        dispersion=dispersed.dispersion if dispersed else None,
     )
+    exposure_name = (
+        exposure if isinstance(exposure, str) else ColumnNames.of(None, exposure).exposure
+    )
+    names = ColumnNames(response, exposure_name)
     estimate = Estimate(found, state.converged)
     point, typical = state.point, doubts.typical
 
     def fit_of(part: tuple[Units, Array]) -> AdjustedFit:
         own, variances = part
-        totals = own.against_expected(point)
-        relative = ShrinkageFit.of(totals, family.name, estimate, reference=reference)
+        factors = None
+        if dispersed:
+            factors = dispersed.shape_factors(own)
+            if is_default:
+                factors = _widened(factors, found, typical)
+        totals = own.against_expected(point, factors)
+        relative = ShrinkageFit.of(totals, family.name, estimate, reference=reference, names=names)
         unusual = np.maximum(variances - typical, 0)
         return AdjustedFit.adjusting(
             relative, adjustment, own.exposure(), unusual, own.within(point)
@@ -94,13 +127,27 @@ def shrink_adjusted(
     return fit
 
 
-def _refuse_lost_zeros(
-    search: Search, state: Settled, family: priors.RatePrior, formula: str
-) -> None:
-    default = Estimate(state.prior) if isinstance(family, priors.Auto) else None
-    try:
-        refuse_lost_zeros(
-            search.sample(state.point), formula.partition("~")[0].strip(" `"), default
+def _dispersion_formula(dispersion: Any, family: priors.RatePrior) -> dict[str, str]:
+    """As an entry for the formulas, or none if every unit has the same spread."""
+    if dispersion is None or str(dispersion).replace(" ", "") == "~1":
+        return {}
+    if not isinstance(family, priors.Auto | priors.Gamma):
+        raise InputError(
+            f"The {family.name} prior has no one shape for dispersion= to move. Use the default "
+            "prior, or prior='gamma'."
         )
+    return {"dispersion": dispersion}
+
+
+def _widened(shape_factors: Array, prior: GammaMixture, variance: float) -> Array:
+    """The factors that add the `variance` of a log expected count to each unit's prior."""
+    variation = (prior.std() / prior.mean()) ** 2
+    return np.asarray(variation / (variation / shape_factors * (1 + variance) + variance))
+
+
+def _refuse_lost_zeros(search: Search, state: Settled, response: str, is_default: bool) -> None:
+    default = Estimate(state.prior) if is_default else None
+    try:
+        refuse_lost_zeros(search.sample(state.point), response, default)
     except InputError as error:
         raise InputError(f"{error} {_NO_TRUNCATION}") from None

@@ -16,6 +16,7 @@ from scipy.special import gammaln, xlogy
 from countbayes.inference.gaussian import Gaussian
 from countbayes.inference.newton import Derivatives
 from countbayes.numerics import Array
+from countbayes.regression.data.design import Design
 from countbayes.regression.model.likelihood import Likelihood
 from countbayes.regression.model.problem import Problem
 from countbayes.shrinkage.gammas import Gammas
@@ -33,15 +34,19 @@ class Units:
     likelihood: Likelihood
     codes: Array
     labels: pd.Index
+    dispersion: tuple[Design, Array | float]
+    """The design and the offset of the rows' log shapes."""
 
     @classmethod
     def of(cls, part: Problem, by: str | None) -> "Units":
         """Each label of the grouping `by` is a unit; without it, each row is."""
         rows = part.observed.rows
+        dispersion = rows.designs["dispersion"], rows.offsets.get("dispersion", 0.0)
         if by is not None:
-            return cls(part.likelihood, rows.groups[by], rows.levels[by])
+            return cls(part.likelihood, rows.groups[by], rows.levels[by], dispersion)
         kept = rows.complete if rows.idle is None else rows.complete | rows.idle
-        return cls(part.likelihood, (np.cumsum(kept) - 1)[rows.complete], rows.labels[kept])
+        codes = (np.cumsum(kept) - 1)[rows.complete]
+        return cls(part.likelihood, codes, rows.labels[kept], dispersion)
 
     @property
     def size(self) -> int:
@@ -52,6 +57,16 @@ class Units:
     def counts(self) -> Array:
         """Each unit's total count."""
         return self.total(self.likelihood.counts)
+
+    @cached_property
+    def sizes(self) -> Array:
+        """Each unit's number of rows. One without exposure has none."""
+        return np.bincount(self.codes, minlength=self.size)
+
+    @cached_property
+    def even_shares(self) -> Array:
+        """Each row's weight in the plain average of its unit's rows."""
+        return np.asarray(1 / self.sizes[self.codes])
 
     @cached_property
     def _members(self) -> Any:
@@ -75,10 +90,10 @@ class Units:
         whole = np.rint(totals)
         return np.where(np.abs(totals - whole) < _ROUNDING * whole, whole, totals)
 
-    def against_expected(self, point: Array) -> Collapsed:
+    def against_expected(self, point: Array, shape_factors: Array | None = None) -> Collapsed:
         """Each unit's count, with its expected count as the exposure."""
         totals = Rows(self.counts, self.total(self.means(point)), np.ones(self.size))
-        return Collapsed.of(totals, self.labels)
+        return Collapsed.of(totals, self.labels, shape_factors)
 
     def level_information(self, point: Array, prior: Gammas) -> list[float]:
         """About the log of the overall level, when relative rates vary as under `prior`."""
@@ -107,11 +122,21 @@ class Units:
         pooled = self._pooled_design(means) / np.sqrt(np.where(expected > 0, expected, 1))[:, None]
         return [self.likelihood.designs[0].gram(means), pooled.T @ pooled]
 
-    def _pooled_design(self, weights: Array) -> Array:
-        """Each unit's weighted sum of its rows of the design."""
+    def pooled_gram(
+        self, weights: Array, left: tuple[Design, Array], right: tuple[Design, Array]
+    ) -> Array:
+        """Σ weight · x z' over the units, where x and z pool designs' rows in the given shares."""
+        if self.sizes.max(initial=0) <= 1:
+            return left[0].gram(weights[self.codes], right[0])
+        pooled = self._pooled_design(left[1], left[0]) * weights[:, None]
+        return np.asarray(pooled.T @ self._pooled_design(right[1], right[0]))
+
+    def _pooled_design(self, weights: Array, design: Design | None = None) -> Array:
+        """Each unit's weighted sum of its rows of a design, by default the mean's."""
+        design = self.likelihood.designs[0] if design is None else design
         members = self._members
         parts = weights[members.indices], members.indices, members.indptr
-        return self.likelihood.designs[0].left_product(sparse.csr_array(parts, members.shape))
+        return design.left_product(sparse.csr_array(parts, members.shape))
 
     def within(self, point: Array) -> float:
         """The multinomial log probability of the rows' counts, given their units' totals."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from countbayes.adjusted.dispersion import Dispersion
 from countbayes.adjusted.fit import AdjustedFit, Adjustment
 from countbayes.interop import saved_regression
 from countbayes.interop.archive import Saved, pick
@@ -18,19 +19,35 @@ def dump_adjusted(fit: AdjustedFit) -> Saved:
         "unit_exposure": fit._unit_exposure,
         "unusual_variances": fit._unusual_variances,
         "within_units": fit._within_units,
+        "dispersion": adjustment.dispersion and _dump_dispersion(adjustment.dispersion),
     }
     return dump_fit(fit) | pick(adjustment, "by", "recipe", "within_root", "has_prior") | own
 
 
 def load_adjusted(saved: Saved) -> AdjustedFit:
     """The inverse of `dump_adjusted`. The keys that format 1 lacked are optional."""
-    parameters = saved_regression.load_estimate(saved["estimate"])
-    if not isinstance(parameters, LaplaceEstimate):
-        raise TypeError("the coefficients are not a Laplace fit")
+    parameters = _load_coefficients(saved["estimate"])
     reader = saved_regression.load_reader(saved["reader"])
     newer = saved.get("within_root"), saved.get("has_prior", False)
-    adjustment = Adjustment(saved["by"], saved["recipe"], parameters, reader, *newer)
+    dispersion = saved["dispersion"] and _load_dispersion(saved["dispersion"])
+    adjustment = Adjustment(saved["by"], saved["recipe"], parameters, reader, *newer, dispersion)
     exposure = saved["unit_exposure"]
     variances = saved.get("unusual_variances", np.zeros(len(exposure)))
     within = saved["within_units"]
     return AdjustedFit.adjusting(load_fit(saved), adjustment, exposure, variances, within)
+
+
+def _dump_dispersion(dispersion: Dispersion) -> Saved:
+    estimate = saved_regression.dump_estimate(dispersion.parameters)
+    return {"estimate": estimate, "typical": dispersion.typical}
+
+
+def _load_dispersion(saved: Saved) -> Dispersion:
+    return Dispersion(_load_coefficients(saved["estimate"]), saved["typical"])
+
+
+def _load_coefficients(saved: Saved) -> LaplaceEstimate:
+    parameters = saved_regression.load_estimate(saved)
+    if not isinstance(parameters, LaplaceEstimate):
+        raise TypeError("the coefficients are not a Laplace fit")
+    return parameters

@@ -6,6 +6,7 @@ from countbayes.inference.mix_sqp import Iteration
 from countbayes.interop.archive import Saved, pick
 from countbayes.shrinkage.fit import ShrinkageFit
 from countbayes.shrinkage.mixture import GammaMixture
+from countbayes.shrinkage.names import ColumnNames
 from countbayes.shrinkage.priors.base import Estimate
 from countbayes.shrinkage.rows import Collapsed, Rows
 from countbayes.shrinkage.trend import ExposureTrend
@@ -45,6 +46,7 @@ def load_estimate(saved: Saved) -> Estimate:
 def dump_fit(fit: ShrinkageFit) -> Saved:
     """The rows, the options and the prior, from which every posterior follows."""
     rows = pick(fit, "counts", "exposure", "weights", "labels")
+    rows |= {"shape_factors": fit._shape_factors, "column_names": list(fit._names)}
     options = pick(fit, "family", "truncated") | {"reference": fit._given_reference}
     return rows | options | dump_estimate(fit._estimate)
 
@@ -52,6 +54,6 @@ def dump_fit(fit: ShrinkageFit) -> Saved:
 def load_fit(saved: Saved) -> ShrinkageFit:
     """The inverse of `dump_fit`."""
     rows = Rows(saved["counts"], saved["exposure"], saved["weights"])
-    units = Collapsed.of(rows, saved["labels"])
-    options = saved["truncated"], saved["reference"]
+    units = Collapsed.of(rows, saved["labels"], saved["shape_factors"])
+    options = saved["truncated"], saved["reference"], ColumnNames(*saved["column_names"])
     return ShrinkageFit.of(units, saved["family"], load_estimate(saved), *options)

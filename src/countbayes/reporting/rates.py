@@ -64,7 +64,7 @@ def _flags(fit: ShrinkageFit, side: str, at: float, fdr: float) -> tuple[Array, 
 
 def _with_covariates(found: Content, fit: AdjustedFit, level: float) -> Content:
     coefficients = fit.coefficients(level=level)
-    rate_ratios = np.exp(coefficients[["estimate", "lower", "upper"]])
+    rate_ratios = fit.rate_ratios(level=level)[["estimate", "lower", "upper"]]
     return replace(
         found,
         title=f"{found.title}, adjusted: {fit.recipe['formula']}",

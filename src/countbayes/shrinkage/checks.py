@@ -11,13 +11,20 @@ from countbayes.numerics import Array
 from countbayes.numerics.special import count_tail
 from countbayes.numerics.threads import map_rows
 from countbayes.shrinkage.gammas import Gammas
-from countbayes.shrinkage.likelihood import log_marginal, positive_probability
+from countbayes.shrinkage.likelihood import (
+    factors_of,
+    log_marginal,
+    positive_probability,
+    row_shapes,
+)
 from countbayes.shrinkage.rows import Rows
 
 _TAIL = 0.025
 
 
-def goodness_of_fit(prior: Gammas, rows: Rows, truncated: bool) -> pd.DataFrame:
+def goodness_of_fit(
+    prior: Gammas, rows: Rows, truncated: bool, shape_factors: Array | None = None
+) -> pd.DataFrame:
     """Tests on the smallest count and on the non-randomised PIT of Czado, Gneiting and Held (2009).
 
     The prior was fitted to the same rows, so the p-values err on the large side.
@@ -27,9 +34,10 @@ def goodness_of_fit(prior: Gammas, rows: Rows, truncated: bool) -> pd.DataFrame:
         raise InputError("check() needs whole counts: fractional ones have no probabilities.")
     total, smallest = weights.sum(), float(truncated)
     seen = positive_probability(prior, exposure) if truncated else 1.0
-    at_smallest = np.exp(log_marginal(prior, np.full(rows.size, smallest), exposure)) / seen
-    mass = np.maximum(np.exp(log_marginal(prior, counts, exposure)) / seen, 1e-15)
-    below = np.clip(1 - _upper_tail(prior, rows) / seen - mass, 0, 1 - 1e-15)
+    lowest = np.full(rows.size, smallest)
+    at_smallest = np.exp(log_marginal(prior, lowest, exposure, shape_factors)) / seen
+    mass = np.maximum(np.exp(log_marginal(prior, counts, exposure, shape_factors)) / seen, 1e-15)
+    below = np.clip(1 - _upper_tail(prior, rows, shape_factors) / seen - mass, 0, 1 - 1e-15)
 
     def pit_below(level: float) -> float:
         return float(weights @ np.clip((level - below) / mass, 0, 1))
@@ -56,10 +64,11 @@ def goodness_of_fit(prior: Gammas, rows: Rows, truncated: bool) -> pd.DataFrame:
     return frame.assign(passed=frame["p_value"] >= 0.01).rename_axis("check")
 
 
-def _upper_tail(prior: Gammas, rows: Rows) -> Array:
+def _upper_tail(prior: Gammas, rows: Rows, shape_factors: Array | None) -> Array:
     def block(part: slice) -> Array:
         means = rows.exposure[part, None] * prior.means
-        tails = count_tail(rows.counts[part, None], means, prior.shapes, upper=True)
+        shapes = row_shapes(prior, factors_of(shape_factors, part)).T
+        tails = count_tail(rows.counts[part, None], means, shapes, upper=True)
         return np.asarray(tails @ prior.weights)
 
     return np.asarray(map_rows(block, rows.size, len(prior.weights)))

@@ -1,5 +1,6 @@
 """The result of `shrink`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
@@ -8,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from countbayes.errors import InputError, check_between
+from countbayes.errors import InputError, check_between, suggest
 from countbayes.inference.mix_sqp import iteration_frame
 from countbayes.numerics import Array, Seed
 from countbayes.numerics.shards import Shards
@@ -16,19 +17,32 @@ from countbayes.numerics.special import poisson_log_pmf
 from countbayes.numerics.threads import numerical
 from countbayes.predictive import CountDistribution
 from countbayes.results import Result
-from countbayes.shrinkage import checks
+from countbayes.shrinkage import before_after, checks
+from countbayes.shrinkage.before_after import Later
 from countbayes.shrinkage.flags import NullModel, Threshold, q_values
-from countbayes.shrinkage.likelihood import positive_probability, total_log_likelihood
+from countbayes.shrinkage.gammas import Gammas
+from countbayes.shrinkage.likelihood import factors_of, positive_probability, total_log_likelihood
 from countbayes.shrinkage.mixture import GammaMixture
+from countbayes.shrinkage.names import UNNAMED, ColumnNames
 from countbayes.shrinkage.posterior import RatePosterior
 from countbayes.shrinkage.priors.base import Estimate
 from countbayes.shrinkage.priors.fixed import Fixed
 from countbayes.shrinkage.ranks import rank_summary
+from countbayes.shrinkage.ratio import ratio_summary
 from countbayes.shrinkage.rows import Collapsed, Rows
 from countbayes.shrinkage.sample import Sample
 from countbayes.shrinkage.spread import spread
-from countbayes.tables.columns import counts_column, exposure_column, refuse_rows
+from countbayes.tables.columns import (
+    check_zero_exposure,
+    counts_column,
+    exposure_column,
+    refuse_rows,
+)
+from countbayes.tables.frames import column
 from countbayes.tables.grouping import match_levels
+
+_EBGM_QUANTILES = [0.05, 0.95]
+"""Those that EB05 and EB95 are named after."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +60,7 @@ class ShrinkageFit(Result):
     """The distinct rows that say something about the prior."""
     _estimate: Estimate
     _given_reference: float | None
+    _names: ColumnNames
 
     _SCALE: ClassVar[str] = "rate per unit of exposure"
 
@@ -57,28 +72,36 @@ class ShrinkageFit(Result):
         found: Estimate,
         truncated: bool = False,
         reference: float | None = None,
+        names: ColumnNames = UNNAMED,
     ) -> "ShrinkageFit":
         """The rows' fit under a prior that has been found."""
-        rows, labels, distinct, places = units
+        rows, labels, distinct, places, shape_factors = units
         prior = found.prior.as_gammas()
         if not prior.means.any():
             cure = "The prior puts every rate at 0, so this cannot occur: choose another prior."
             refuse_rows(rows.counts > 0, rows.counts, "counts", labels, cure)
-        posterior = RatePosterior(prior, found.prior.trend, distinct, places)
-        return ShrinkageFit(
-            *rows, labels, family, truncated, posterior, distinct.informative(), found, reference
-        )
+        posterior = RatePosterior(prior, found.prior.trend, distinct, places, shape_factors)
+        fitted = posterior, distinct.informative(), found
+        return ShrinkageFit(*rows, labels, family, truncated, *fitted, reference, names)
 
     def _joined(self, parts: list[Any]) -> "ShrinkageFit":
         """One fit from the fits of a table's partitions, which share this one's prior."""
         rows = Rows.joined([Rows(part.counts, part.exposure, part.weights) for part in parts])
         first, *rest = (part.labels for part in parts if len(part.counts))
-        return self._of_units(Collapsed.of(rows, first.append(rest)))
+        factors = None
+        if self._shape_factors is not None:
+            factors = np.concatenate([part._shape_factors for part in parts])
+        return self._of_units(Collapsed.of(rows, first.append(rest), factors))
 
     def _of_units(self, units: Collapsed) -> "ShrinkageFit":
         """Other rows under this fit's prior and options."""
-        options = self.truncated, self._given_reference
+        options = self.truncated, self._given_reference, self._names
         return ShrinkageFit.of(units, self.family, self._estimate, *options)
+
+    @property
+    def _shape_factors(self) -> Array | None:
+        """Each row's factor on the prior's shapes, if the spread depends on covariates."""
+        return self.posterior._shape_factors
 
     @property
     def prior(self) -> GammaMixture:
@@ -109,7 +132,12 @@ class ShrinkageFit(Result):
 
     def _own_log_likelihood(self) -> float:
         """Of these rows alone, where the prior may have been learned from other partitions too."""
-        return total_log_likelihood(self.prior.as_gammas(), self._levelled(), self.truncated)
+        return total_log_likelihood(*self._model())
+
+    def _model(self) -> tuple[Gammas, Rows, bool, Array | None]:
+        """The prior, the informative rows, whether they are truncated, and their shape factors."""
+        factors = factors_of(self._shape_factors, self.posterior._distinct.is_informative())
+        return self.prior.as_gammas(), self._levelled(), self.truncated, factors
 
     def _levelled(self) -> Rows:
         """The informative rows, with the prior's trend moved into their exposure."""
@@ -162,18 +190,190 @@ class ShrinkageFit(Result):
         return pd.DataFrame(columns, index=self.labels)
 
     @numerical
-    def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """Each row's raw rate, and its posterior's mean, SD and central interval."""
+    def summary(self, level: float = 0.95, *, per: float = 1) -> pd.DataFrame:
+        """Each row's raw rate, and its posterior's mean, SD and central interval.
+
+        Parameters
+        ----------
+        level : float
+            The probability inside each interval.
+        per : float
+            The rates are given per this much exposure, such as 100,000 people.
+        """
+        per = check_between("per", per)
         lower, upper = self.posterior.interval(level)
         return self._frame(
             count=self.counts,
             exposure=self.exposure,
-            raw_rate=self.counts / self.exposure,
-            estimate=self.posterior.mean(),
-            sd=self.posterior.std(),
-            lower=lower,
-            upper=upper,
+            raw_rate=per * self.counts / self.exposure,
+            estimate=per * self.posterior.mean(),
+            sd=per * self.posterior.std(),
+            lower=per * lower,
+            upper=per * upper,
         )
+
+    @numerical
+    def ebgm(self) -> pd.DataFrame:
+        """Each row's geometric mean rate `EBGM`, and its 5% and 95% quantiles `EB05` and `EB95`."""
+        lower, upper = self.posterior.ppf(_EBGM_QUANTILES).T
+        return self._frame(EBGM=np.exp(self.posterior.mean_log()), EB05=lower, EB95=upper)
+
+    @numerical
+    def excess(self, level: float = 0.95) -> pd.DataFrame:
+        """The events that each row has beyond the reference rate, with chance set aside.
+
+        Parameters
+        ----------
+        level : float
+            The probability inside each interval.
+
+        Returns
+        -------
+        DataFrame
+            For each row: its `count`; the count `expected` at the reference; the excess as
+            `estimate`, `sd`, `lower` and `upper`; and its `rank`, where 1 is the largest excess.
+        """
+        lower, upper = self.posterior.interval(level)
+        expected = self.exposure * self.reference
+        estimate = self.exposure * self.posterior.mean() - expected
+        return self._frame(
+            count=self.counts,
+            expected=expected,
+            estimate=estimate,
+            sd=self.exposure * self.posterior.std(),
+            lower=self.exposure * lower - expected,
+            upper=self.exposure * upper - expected,
+            rank=1 + np.searchsorted(np.sort(-estimate), -estimate),
+        )
+
+    @numerical
+    def compare(self, a: Any, b: Any, level: float = 0.95) -> pd.Series:
+        """The rate of one unit over that of another.
+
+        Parameters
+        ----------
+        a, b : label
+            The two units, as in the index of `summary()`.
+        level : float
+            The probability inside the interval.
+
+        Returns
+        -------
+        Series
+            The ratio's median as `estimate`, its `lower` and `upper`, and the `probability` that
+            `a` has the higher rate.
+        """
+        places = np.array([self._place(a), self._place(b)])
+        if places[0] == places[1]:
+            raise InputError(f"Both labels name the unit {a!r}. Give two different units.")
+        both = self.posterior._of_rows(places)
+        return ratio_summary(both.take(np.s_[:, 0]), both.take(np.s_[:, 1]), level)
+
+    @numerical
+    def before_after(
+        self, after: Any, *, exposure: Any = None, units: Any = None, level: float = 0.95
+    ) -> pd.Series:
+        """Later counts over what the same units would have had, if nothing had changed.
+
+        Fit all the comparable units in the earlier period, and not only the treated ones. Then the
+        ratio allows for regression to the mean.
+
+        Parameters
+        ----------
+        after : Series, dict, array or table
+            The later counts of the treated units, labelled by unit; or a table of later rows, with
+            the columns that the fit used.
+        exposure : float, array or column name, optional
+            The later exposure. By default it is the table's, or else each unit's earlier one.
+        units : array or column name, optional
+            Each later row's unit, if its own label does not say.
+        level : float
+            The probability inside the interval.
+
+        Returns
+        -------
+        Series
+            The `observed` and the `expected` total; their ratio as `estimate`, `lower` and
+            `upper`; and the `probability` that the rate fell.
+        """
+        later = self._later(after, exposure, units)
+        return self._effect(later, 0.0, level)
+
+    def _later(self, after: Any, exposure: Any, units: Any) -> Later:
+        if before_after.is_table(after, self._names.counts):
+            frame, after = before_after.later_counts(after, self._names.counts)
+            exposure = self._names.exposure if exposure is None else exposure
+            exposure = column(frame, exposure) if isinstance(exposure, str) else exposure
+            units = self._unit_columns(frame, units)
+        labels = getattr(after, "index", None) if isinstance(after, pd.Series) else None
+        if isinstance(after, Mapping):
+            labels = pd.Index(list(after))
+            after = list(after.values())
+        counts = counts_column(after, "after", labels)
+        is_in_order = labels is None and units is None and len(counts) == len(self.counts)
+        labels = pd.RangeIndex(len(counts)) if labels is None else labels
+        places = np.arange(len(counts)) if is_in_order else self._treated(labels, units)
+        if exposure is None:
+            exposure = self.exposure[places]
+        exposure = exposure_column(exposure, len(counts), labels)
+        check_zero_exposure(counts, exposure, labels, "after")
+        return Later(counts, exposure, places)
+
+    def _unit_columns(self, frame: pd.DataFrame, units: Any) -> Any:
+        """The units of a table's rows: as given, or its columns named like the fit's labels."""
+        if isinstance(units, str):
+            return column(frame, units)
+        names = [] if self.labels is None else list(self.labels.names)
+        return frame[names] if units is None and names and set(names) <= set(frame) else units
+
+    def _treated(self, labels: pd.Index, units: Any) -> Array:
+        """The fitted unit of each later row, which must have one."""
+        if not len(labels):
+            raise InputError("There are no later counts. Give those of at least one unit.")
+        keys = before_after.own_labels(labels, len(self.counts)) if units is None else units
+        keys = pd.DataFrame(keys)
+        if len(keys) != len(labels):
+            raise InputError(f"units has {len(keys):,} labels for {len(labels):,} rows.")
+        places = self.places(keys)
+        if (is_new := places >= len(self.counts)).any():
+            unknown = ", ".join(map(str, keys.iloc[int(np.argmax(is_new))]))
+            raise InputError(
+                f"The unit {unknown!r} has a later count, but is not in the fit. Fit its earlier "
+                "count too, or leave it out."
+            )
+        return places
+
+    def _effect(self, later: Later, level_variance: float, level: float) -> pd.Series:
+        """`level_variance` is that of the log of the later total, from any coefficients."""
+        exposure = np.bincount(later.places, later.exposure, len(self.counts))
+        cure = "Such a row stands for several units: give each treated unit a row of its own."
+        refuse_rows((exposure > 0) & (self.weights > 1), self.weights, "weights", self.labels, cure)
+        expected = float(exposure @ self.posterior.mean())
+        variance = float(np.sum((exposure * self.posterior.std()) ** 2))
+        of_level = level_variance * expected**2
+        if self.family != Fixed.name:
+            scale = self.prior.trend.scale(self.exposure)
+            rows = Rows(self.counts, self.exposure * scale, self.weights)
+            prior = self.prior.mean(), self._prior_variances()
+            of_mean, of_spread = before_after.prior_doubt(rows, exposure * scale, *prior)
+            of_level = max(of_level, of_mean)  # the intercept's error is the prior mean's
+            variance += of_spread
+        return before_after.effect(later.counts.sum(), expected, variance + of_level, level)
+
+    def _prior_variances(self) -> Array:
+        """For each row, leaving out any trend."""
+        factors = np.ones(len(self.counts)) if self._shape_factors is None else self._shape_factors
+        return np.asarray(self.prior.std() ** 2 / factors)
+
+    def _place(self, label: Any) -> int:
+        key = label if isinstance(label, tuple) else (label,)
+        known = pd.RangeIndex(len(self.counts)) if self.labels is None else self.labels
+        if len(key) != known.nlevels or not all(map(pd.api.types.is_scalar, key)):
+            raise InputError(f"A unit's label is like {known[0]!r}, not {label!r}.")
+        (place,) = self.places(pd.DataFrame([key]))
+        if place >= len(known):
+            raise InputError(f"There is no unit {label!r}. {suggest(label, known)}")
+        return int(place)
 
     def heading(self) -> list[str]:
         """The lines that are printed above the summary."""
@@ -260,4 +460,4 @@ class ShrinkageFit(Result):
     @numerical
     def check(self) -> pd.DataFrame:
         """Observed against expected zeros, tails and PIT distance, with p-values."""
-        return checks.goodness_of_fit(self.prior.as_gammas(), self._levelled(), self.truncated)
+        return checks.goodness_of_fit(*self._model())

@@ -70,17 +70,35 @@ def scaled_likelihoods(rows: Rows, means: Array, shapes: Array) -> tuple[Array, 
     return table, exponentiate(table)
 
 
-def _joint(prior: Gammas, counts: Array, exposure: Array) -> tuple[Array, Array]:
-    table = log_likelihoods(counts, exposure, prior.means, prior.shapes)
+def row_shapes(prior: Gammas, shape_factors: Array | None) -> Array:
+    """The prior's shapes as (component, row), where rows may each have a factor on them."""
+    return np.asarray(prior.shapes[:, None] * (1 if shape_factors is None else shape_factors))
+
+
+def factors_of(shape_factors: Array | None, chosen: Array | slice) -> Array | None:
+    """Those of the `chosen` rows, if there are any."""
+    return None if shape_factors is None else shape_factors[chosen]
+
+
+def _joint(
+    prior: Gammas, counts: Array, exposure: Array, shape_factors: Array | None
+) -> tuple[Array, Array]:
+    if shape_factors is None:
+        table = log_likelihoods(counts, exposure, prior.means, prior.shapes)
+    else:
+        shapes = row_shapes(prior, shape_factors)
+        table = special.negative_binomial_log_pmf(counts, prior.means[:, None] * exposure, shapes)
     table += np.log(prior.weights)[:, None]
     return table, exponentiate(table)
 
 
-def log_marginal(prior: Gammas, counts: Array, exposure: Array) -> Array:
+def log_marginal(
+    prior: Gammas, counts: Array, exposure: Array, shape_factors: Array | None = None
+) -> Array:
     """Each row's log probability under the whole mixture."""
 
     def block(part: slice) -> Array:
-        table, peak = _joint(prior, counts[part], exposure[part])
+        table, peak = _joint(prior, counts[part], exposure[part], factors_of(shape_factors, part))
         return np.where(peak == -np.inf, peak, peak + np.log(table.sum(0)))
 
     return np.asarray(map_rows(block, len(counts), len(prior.weights)))
@@ -101,21 +119,30 @@ def positive_probability(prior: Gammas, exposure: Array) -> Array:
     return np.asarray(map_rows(block, len(exposure), len(prior.weights)))
 
 
-def total_log_likelihood(prior: Gammas, rows: Rows, truncated: bool) -> float:
-    values = log_marginal(prior, rows.counts, rows.exposure)
+def total_log_likelihood(
+    prior: Gammas, rows: Rows, truncated: bool, shape_factors: Array | None = None
+) -> float:
+    values = log_marginal(prior, rows.counts, rows.exposure, shape_factors)
     if truncated:
         values -= np.log(positive_probability(prior, rows.exposure))
     return float(rows.weights @ values)
 
 
-def update(prior: Gammas, counts: Array, exposure: Array, trend: ExposureTrend = FLAT) -> Gammas:
+def update(
+    prior: Gammas,
+    counts: Array,
+    exposure: Array,
+    trend: ExposureTrend = FLAT,
+    shape_factors: Array | None = None,
+) -> Gammas:
     """Bayes' rule: each row's posterior, with fields of shape (component, row)."""
     if trend.power:
         scale = trend.scale(exposure)
-        return update(prior, counts, exposure * scale).scaled(scale)
-    weights, _ = _joint(prior, counts, exposure)
+        return update(prior, counts, exposure * scale, FLAT, shape_factors).scaled(scale)
+    weights, _ = _joint(prior, counts, exposure, shape_factors)
     weights /= weights.sum(0)
-    means, shapes = prior.means[:, None], prior.shapes[:, None]
+    means = prior.means[:, None]
+    shapes = row_shapes(prior, shape_factors)
     updated = means + (means / shapes) * counts
     updated /= 1 + (means / shapes) * exposure
     return Gammas(weights, updated, shapes + counts)
@@ -127,10 +154,12 @@ def map_posteriors(
     counts: Array,
     exposure: Array,
     trend: ExposureTrend = FLAT,
+    shape_factors: Array | None = None,
 ) -> Array:
     """Stack `function` over the rows' posteriors, a block at a time."""
 
     def block(part: slice) -> Any:
-        return function(update(prior, counts[part], exposure[part], trend))
+        factors = factors_of(shape_factors, part)
+        return function(update(prior, counts[part], exposure[part], trend, factors))
 
     return np.asarray(map_rows(block, len(counts), 2 * len(prior.weights)))

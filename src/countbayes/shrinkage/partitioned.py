@@ -59,9 +59,13 @@ class PartitionedFit(Result):
         """The lines that are printed above the prior."""
         return self._parts.empty._heading(self._rows, self.log_likelihood, self.reference)
 
-    def summary(self, level: float = 0.95) -> Any:
+    def summary(self, level: float = 0.95, *, per: float = 1) -> Any:
         """As in memory, as a lazy frame."""
-        return self._parts.table(lambda fit: fit.summary(level))
+        return self._parts.table(lambda fit: fit.summary(level, per=per))
+
+    def ebgm(self) -> Any:
+        """As in memory, as a lazy frame."""
+        return self._parts.table(lambda fit: fit.ebgm())
 
     def _preview(self) -> pd.DataFrame:
         return self._parts.empty.prior._preview()  # printing must not start a pass over the rows

@@ -1,7 +1,7 @@
 """The posterior of every row's rate, as one vectorised distribution."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from countbayes.numerics.chebyshev import interpolate_groups
 from countbayes.numerics.threads import numerical, slices
 from countbayes.predictive import Components, CountDistribution, arguments
 from countbayes.shrinkage.gammas import Gammas
-from countbayes.shrinkage.likelihood import map_posteriors, update
+from countbayes.shrinkage.likelihood import factors_of, map_posteriors, update
 from countbayes.shrinkage.mixture import draw_count, probabilities
 from countbayes.shrinkage.rows import Rows
 from countbayes.shrinkage.trend import ExposureTrend
@@ -30,6 +30,8 @@ class RatePosterior:
     _trend: ExposureTrend
     _distinct: Rows
     _places: Array
+    _shape_factors: Array | None = None
+    """What each row multiplies the prior's shapes by. Rows that have these are all distinct."""
 
     def __len__(self) -> int:
         return len(self._places)
@@ -40,7 +42,8 @@ class RatePosterior:
     @numerical
     def _map(self, function: Callable[[Gammas], Array]) -> Array:
         counts, exposure, _ = self._distinct
-        values = map_posteriors(function, self._prior, counts, exposure, self._trend)
+        options = self._trend, self._shape_factors
+        values = map_posteriors(function, self._prior, counts, exposure, *options)
         return np.asarray(values[self._places])
 
     def _shape(self, points: Array) -> tuple[int, ...]:
@@ -49,7 +52,15 @@ class RatePosterior:
 
     def _of_rows(self, positions: Array | slice) -> Gammas:
         counts, exposure, _ = self._distinct.take(self._places[positions])
-        return update(self._prior, counts, exposure, self._trend)
+        factors = factors_of(self._shape_factors, positions)
+        return update(self._prior, counts, exposure, self._trend, factors)
+
+    def _with_new_units(self, shape_factors: Array) -> "RatePosterior":
+        """With further rows that have no history, each under its own prior."""
+        assert self._shape_factors is not None
+        rows = Rows.joined([self._distinct, Rows(*np.zeros((3, len(shape_factors))))])
+        factors = np.concatenate([self._shape_factors, shape_factors])
+        return replace(self, _distinct=rows, _places=np.arange(rows.size), _shape_factors=factors)
 
     def mean(self) -> Array:
         return self._map(Gammas.mean)
@@ -90,7 +101,8 @@ class RatePosterior:
         # A point mass makes quantiles jump, where interpolation could miss it, and a trend as
         # steep as 1/exposure undoes the rows' order.
         is_smooth = np.isfinite(self._prior.shapes).all() and self._trend.power > -1
-        if self._distinct.size < _INTERPOLATE_FROM or not is_smooth:
+        is_shared = self._shape_factors is None
+        if self._distinct.size < _INTERPOLATE_FROM or not (is_smooth and is_shared):
             return self._map(quantiles).reshape(shape)
         counts, exposure, _ = self._trend.applied(self._distinct)
         # Rows without exposure form their own group, which is evaluated directly.
@@ -140,5 +152,6 @@ class RatePosterior:
         """Each unit's posterior or, for a new one, the prior at an exposure of its size."""
         known = units < len(self)
         counts, history, _ = self._distinct.take(self._places[units * known])
-        found = update(self._prior, counts * known, history * known, self._trend)
+        factors = factors_of(self._shape_factors, units * known)
+        found = update(self._prior, counts * known, history * known, self._trend, factors)
         return found.scaled(np.where(known, 1, self._trend.scale(sizes)))

@@ -28,8 +28,12 @@ class Rows(NamedTuple):
 
     def informative(self) -> "Rows":
         """The rows that say something about the prior."""
-        useful = (self.exposure > 0) & (self.weights > 0)
+        useful = self.is_informative()
         return self if useful.all() else self.take(useful)
+
+    def is_informative(self) -> Array:
+        """Marks those rows."""
+        return np.asarray((self.exposure > 0) & (self.weights > 0))
 
     def pooled_rate(self) -> Array:
         """Total count over total exposure; half an event stands in for none."""
@@ -77,10 +81,16 @@ class Collapsed(NamedTuple):
     labels: pd.Index | None
     distinct: Rows
     places: Array
+    shape_factors: Array | None = None
+    """What each row multiplies the prior's shapes by. Rows that have these are all distinct."""
 
     @classmethod
-    def of(cls, rows: Rows, labels: pd.Index | None = None) -> "Collapsed":
-        return cls(rows, labels, *collapse(rows))
+    def of(
+        cls, rows: Rows, labels: pd.Index | None = None, shape_factors: Array | None = None
+    ) -> "Collapsed":
+        if shape_factors is None:
+            return cls(rows, labels, *collapse(rows))
+        return cls(rows, labels, rows, np.arange(rows.size), shape_factors)
 
     def informative(self) -> Rows:
         return self.distinct.informative()

@@ -9,6 +9,7 @@ from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import numerical
 from countbayes.shrinkage.fit import ShrinkageFit
 from countbayes.shrinkage.mixture import GammaMixture
+from countbayes.shrinkage.names import ColumnNames
 from countbayes.shrinkage.partitioned import PartitionedFit
 from countbayes.shrinkage.priors import Auto, RatePrior, resolve
 from countbayes.shrinkage.priors.base import Problem
@@ -64,7 +65,8 @@ def shrink(
     )
     if truncated is None and not isinstance(family, Fixed):
         refuse_lost_zeros(sample, _name(counts), found if isinstance(family, Auto) else None)
-    parts = units.derive(ShrinkageFit.of, family.name, found, bool(truncated), reference)
+    names = ColumnNames.of(counts, exposure)
+    parts = units.derive(ShrinkageFit.of, family.name, found, bool(truncated), reference, names)
     fit: ShrinkageFit = whole(parts)
     if not fit.converged:
         other = "'gamma'" if isinstance(family, Auto) else "the default"
@@ -114,8 +116,7 @@ def unit_shards(counts: Any, exposure: Any, weights: Any, truncated: bool) -> Sh
 
 
 def _name(counts: Any) -> str:
-    name = getattr(counts, "name", None)
-    return name if isinstance(name, str) and name else "counts"
+    return ColumnNames.of(counts, None).counts or "counts"
 
 
 def _checked(given: dict[str, Any], truncated: bool) -> Collapsed:

@@ -18,7 +18,15 @@ def from_format_1(kind: str, fit: Saved) -> Saved:
 
 def from_format_2(kind: str, fit: Saved) -> Saved:
     """A fit of any `kind`, with the keys that format 3 adds here."""
-    return fit
+    if kind not in ("shrinkage", "adjusted"):
+        return fit
+    fit = fit | {"shape_factors": None, "column_names": [None, None]}
+    if kind == "shrinkage":
+        return fit
+    response = fit["recipe"]["formula"].partition("~")[0].strip(" `")
+    exposure = fit["reader"]["exposure"]
+    names = [response, exposure if isinstance(exposure, str) else None]
+    return fit | {"column_names": names, "dispersion": None}
 
 
 def _without_trend(mixture: Saved) -> Saved:
