@@ -67,7 +67,8 @@ PACKAGES = {
     "dask",
 }
 R_VERSIONS = """cat(", R ", format(getRversion()), sep = "")
-for (name in c("mixsqp", "MCMCpack", "glmmTMB", "mgcv")) cat(",", name, format(packageVersion(name)))"""
+for (name in c("mixsqp", "MCMCpack", "glmmTMB", "mgcv"))
+  cat(",", name, format(packageVersion(name)))"""
 
 
 def machine() -> str:

@@ -1,8 +1,8 @@
 """`python -m benchmarks.curve_accuracy` compares `s(x)` with mgcv's on simulated curves.
 
-Both sides have their default basis, and mgcv uses REML. The error is the root mean square on the log
-scale, over the rows and the repeats. Exits with 1 if one is above 1.1 times mgcv's, or if the 95%
-bands cover under 92% on average.
+Both sides have their default basis, and mgcv uses REML. The error is the root mean square on the
+log scale, over the rows and the repeats. Exits with 1 if one is above 1.1 times mgcv's, or if the
+95% bands cover under 92% on average.
 """
 
 import argparse
@@ -67,7 +67,7 @@ def main() -> int:
             )
     ratios, ours, theirs = np.transpose(found)
     print(
-        f"\nLargest ratio {ratios.max():.2f}; coverage {ours.mean():.1%}, mgcv's {theirs.mean():.1%}."
+        f"\nWorst ratio {ratios.max():.2f}; coverage {ours.mean():.1%}, mgcv's {theirs.mean():.1%}."
     )
     return int(ratios.max() > MOST_ERROR or ours.mean() < LEAST_COVERAGE)
 

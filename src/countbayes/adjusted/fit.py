@@ -8,14 +8,17 @@ import pandas as pd
 
 from countbayes.adjusted.dispersion import Dispersion
 from countbayes.adjusted.prediction import Doubt, UnitCounts
-from countbayes.adjusted.reading import knowing
+from countbayes.adjusted.reading import knowing, unit_columns
+from countbayes.adjusted.surroundings import Surroundings
 from countbayes.errors import InputError, check_between, tail_probabilities
+from countbayes.inference.gaussian import Gaussian
 from countbayes.numerics import Array
 from countbayes.numerics.threads import map_rows, numerical
 from countbayes.predictive import CountDistribution
 from countbayes.regression.data import rows as regression_rows
 from countbayes.regression.families import FAMILIES
 from countbayes.regression.methods.laplace import LaplaceEstimate, exponentiated
+from countbayes.regression.results.heading import term_lines
 from countbayes.regression.results.prediction import Predictions
 from countbayes.shrinkage import before_after
 from countbayes.shrinkage.before_after import Later
@@ -42,6 +45,8 @@ class Adjustment(NamedTuple):
     has_prior: bool
     """Whether the coefficients needed their default prior."""
     dispersion: Dispersion | None
+    surroundings: Surroundings | None
+    """If the formula has curves, series or a map."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,9 +104,14 @@ class AdjustedFit(ShrinkageFit):
 
     @numerical
     def coefficients(self, *, level: float = 0.95) -> pd.DataFrame:
-        """β and then any of the dispersion's, with standard errors, intervals and Wald tests."""
-        dispersion = self._adjustment.dispersion
-        blocks = [self._adjustment.parameters, *([dispersion.parameters] if dispersion else [])]
+        """β, and then any terms' and the dispersion's, with errors, intervals and Wald tests."""
+        parameters, dispersion = self._adjustment.parameters, self._adjustment.dispersion
+        if surroundings := self._adjustment.surroundings:
+            # Only the regression with the terms knows how far they can stand in for a covariate.
+            terms = surroundings.estimate
+            point = np.concatenate([parameters.point, terms.point[len(parameters.point) :]])
+            parameters = replace(terms, gaussian=Gaussian(point, terms.gaussian.root))
+        blocks = [parameters, *([dispersion.parameters] if dispersion else [])]
         return pd.concat([block.with_tests(block.table(level)) for block in blocks])
 
     @numerical
@@ -118,6 +128,8 @@ class AdjustedFit(ShrinkageFit):
         first, *rest = super()._heading(rows, log_likelihood, reference)
         note = "The counts do not determine every coefficient, so these have a weak default prior."
         notes = [note] if self._adjustment.has_prior else []
+        if surroundings := self._adjustment.surroundings:
+            notes += term_lines(surroundings.estimate.layout, surroundings.degrees_of_freedom)
         if self._adjustment.dispersion:
             formula = self.recipe["dispersion"]
             notes.append(f"The spread follows {formula}; the prior is given for a typical unit")
@@ -193,20 +205,23 @@ class AdjustedFit(ShrinkageFit):
         if dispersion := self._adjustment.dispersion:
             factors = dispersion.shape_factors(rows, places, places.max(initial=0) + 1)
             posterior = posterior._with_new_units(factors[len(self.counts) :])
-        return UnitCounts.of(posterior, places, self._expected(rows), self._doubt(rows, places))
+        return UnitCounts.of(posterior, places, *self._expected(rows, places))
 
-    def _expected(self, rows: regression_rows.Rows) -> Array:
-        """The new rows' counts at a relative rate of 1."""
+    def _expected(self, rows: regression_rows.Rows, places: Array) -> tuple[Array, Doubt]:
+        """New rows' counts at a relative rate of 1, and what is unsure in those.
+
+        `places` are their units.
+        """
         predictions = Predictions(FAMILIES["poisson"], self._adjustment.parameters, rows)
-        return np.asarray(predictions.expected(0.95)["estimate"].to_numpy())
-
-    def _doubt(self, rows: regression_rows.Rows, places: Array) -> Doubt:
-        """What the coefficients leave open about new rows of the units in `places`."""
+        means = predictions.expected(0.95)["estimate"].to_numpy()
+        if surroundings := self._adjustment.surroundings:
+            shifts, doubt = surroundings.for_rows(rows, places)
+            return means * np.exp(shifts), doubt
         root = self._adjustment.parameters.root
         damping = np.append(self._damping(), 1)[np.minimum(places, len(self.counts))]
         within = self._adjustment.within_root
         within = np.zeros(root.shape) if within is None else within
-        return Doubt(rows.designs["mean"], rows.complete, damping, root, within)
+        return means, Doubt(rows.designs["mean"], rows.complete, damping, root, within)
 
     @numerical
     def before_after(
@@ -226,11 +241,11 @@ class AdjustedFit(ShrinkageFit):
         counts = counts_column(given, "after", frame.index)
         places = self._treated(frame.index, self._unit_columns(frame, units))
         rows = self._adjustment.reader.read(frame, exposure)
-        expected = self._expected(rows)
+        expected, doubt = self._expected(rows, places)
         cure = "Its row lacks a value, or has a level that the fit lacks: mend it or remove it."
         refuse_rows(~np.isfinite(expected), counts, str(given.name), frame.index, cure)
         check_zero_exposure(counts, expected, frame.index, str(given.name))
-        variance = self._doubt(rows, places).of_sum(expected * self.posterior.mean()[places])
+        variance = doubt.of_sum(expected * self.posterior.mean()[places])
         return self._effect(Later(counts, expected, places), variance, level)
 
     def _places_of(self, rows: regression_rows.Rows, units: Any) -> Array:
@@ -243,7 +258,7 @@ class AdjustedFit(ShrinkageFit):
             return self.places(keys)
         if self.by is None:
             return len(self.counts) + np.arange(size)
-        (codes,) = rows.groups.values()
+        codes = rows.groups[":".join(unit_columns(self.by))]
         places = np.full(size, len(self.counts))
         places[rows.complete] = codes
         return places

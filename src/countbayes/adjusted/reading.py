@@ -38,7 +38,9 @@ def unit_columns(by: Any) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def read_units(formulas: dict[str, str], data: Any, exposure: Any, by: Sequence[str]) -> Pooled:
+def read_units(
+    formulas: dict[str, str], data: Any, exposure: Any, by: Sequence[str], neighbours: Any = None
+) -> Pooled:
     """Each combination of the columns `by` is a unit; without any, each row is.
 
     `formulas` has the mean's, and may have the dispersion's.
@@ -47,8 +49,10 @@ def read_units(formulas: dict[str, str], data: Any, exposure: Any, by: Sequence[
     combinations = None
     if len(by) > 1:
         data, combinations = _with_key(formulas, data, exposure, by)
-    problem = Problem.of(observe_table(data, formulas, exposure, None, key))
-    if any(encoder.formula.varying for encoder in problem.reader.encoders.values()):
+    problem = Problem.of(observe_table(data, formulas, exposure, None, key, neighbours=neighbours))
+    if any(term.predictor != "mean" for term in problem.terms):
+        raise InputError("dispersion= takes plain covariates here. Use cr(x, df=3) for a curve.")
+    if problem.terms and problem.layout.has_only_groups:
         raise InputError("Name the units with by=, and leave (1 | group) out of the formula.")
     units = problem.parts.derive(Units.of, key)
     if combinations is None:
@@ -72,8 +76,10 @@ def _totals(units: Units) -> pd.DataFrame:
 def knowing(reader: Reader, labels: pd.Index) -> Reader:
     """A reader that finds new rows' units among `labels`, by the columns that those are named."""
     encoder = reader.encoders["mean"]
-    formula = replace(encoder.formula, groups=(tuple(labels.names),))
-    encoder = replace(encoder, formula=formula, groups={":".join(labels.names): labels})
+    of_terms = (part.columns for part in encoder.formula.varying if part.columns)
+    formula = replace(encoder.formula, groups=(*of_terms, tuple(labels.names)))
+    groups = encoder.groups | {":".join(labels.names): labels}
+    encoder = replace(encoder, formula=formula, groups=groups)
     return replace(reader, encoders=reader.encoders | {"mean": encoder})
 
 

@@ -1,6 +1,7 @@
 """`shrink_adjusted`: fit the coefficients and the prior on relative rates together."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from countbayes.adjusted.dispersion import learn_dispersion
 from countbayes.adjusted.fit import AdjustedFit, Adjustment
 from countbayes.adjusted.reading import read_units, unit_columns
 from countbayes.adjusted.settling import Search, Settled
+from countbayes.adjusted.surroundings import learn_surroundings
 from countbayes.adjusted.uncertainty import UnitDoubts, coefficient_gaussian, within_root
 from countbayes.adjusted.units import Units
 from countbayes.errors import InputError, warn
@@ -25,6 +27,8 @@ from countbayes.shrinkage.priors.base import Estimate
 from countbayes.shrinkage.shrink import checked_reference, whole
 from countbayes.shrinkage.truncation import checked_truncation, refuse_lost_zeros
 
+# A unit that is surer of its expected count than most keeps this share of its prior variance.
+_NARROWEST = 0.5
 _NO_TRUNCATION = (
     "Truncated counts are adjusted in two steps: find their expected counts, as with cb.regress "
     "and a truncated family, and give those to cb.shrink as the exposure, with truncated=True."
@@ -39,6 +43,7 @@ def shrink_adjusted(
     exposure: Any = None,
     by: str | Sequence[str] | None = None,
     dispersion: str | None = None,
+    neighbours: Any = None,
     prior: str | priors.RatePrior | GammaMixture = "auto",
     truncated: bool | None = None,
     reference: float | None = None,
@@ -54,6 +59,9 @@ def shrink_adjusted(
 
     `dispersion` is a one-sided formula for the log of g's shape, as in `regress`: with
     "~ log(length)", short units may vary more than long ones.
+
+    The formula may have `s()`, `ar1()`, `rw()` and `spatial()`, whose map is `neighbours`. A unit's
+    expected count then includes what the other units say of those terms.
     """
     family = priors.resolve(prior)
     if checked_truncation(truncated, priors.Auto()):
@@ -61,9 +69,13 @@ def shrink_adjusted(
     reference = checked_reference(reference)
     columns = unit_columns(by)
     formulas = {"mean": formula} | _dispersion_formula(dispersion, family)
-    problem, units, reader = read_units(formulas, data, exposure, columns)
+    problem, units, reader = read_units(formulas, data, exposure, columns, neighbours)
     if not problem.predictors["mean"].constant.any():
         raise InputError("Relative rates need a level to be relative to: keep the intercept.")
+    learned = learn_surroundings(problem, units.only()) if problem.terms else None
+    if learned:
+        problem = replace(problem, terms=())
+        units = units.derive(Units.shifted, learned.shifts)
     search = Search.of(problem, units)
     is_default = isinstance(family, priors.Auto)
     dispersed = None
@@ -75,6 +87,8 @@ def shrink_adjusted(
     response = formula.partition("~")[0].strip(" `")
     if truncated is None and not isinstance(prior, GammaMixture):
         _refuse_lost_zeros(search, state, response, is_default and not dispersed)
+    if learned and not learned.surroundings.estimate.converged:
+        state = state._replace(converged=False)
     if not state.converged:
         warn(f"The coefficients and the {family.name} prior did not settle. Try another prior.")
     # With a dispersion the level was climbed with the rest, so its error is in the curvature.
@@ -101,6 +115,7 @@ def shrink_adjusted(
         problem.to_user @ within_root(units, gaussian) if columns else None,
         has_prior=search.belief is not None,
         dispersion=dispersed.dispersion if dispersed else None,
+        surroundings=learned.surroundings if learned else None,
     )
     exposure_name = (
         exposure if isinstance(exposure, str) else ColumnNames.of(None, exposure).exposure
@@ -116,6 +131,10 @@ def shrink_adjusted(
             factors = dispersed.shape_factors(own)
             if is_default:
                 factors = _widened(factors, found, typical)
+        if learned and isinstance(family, priors.Auto | priors.Gamma):
+            # An island is less sure of its expected count than an area with many neighbours.
+            unlike = learned.variances - learned.surroundings.typical_variance
+            factors = _widened(1.0 if factors is None else factors, found, unlike)
         totals = own.against_expected(point, factors)
         relative = ShrinkageFit.of(totals, family.name, estimate, reference=reference, names=names)
         unusual = np.maximum(variances - typical, 0)
@@ -139,10 +158,13 @@ def _dispersion_formula(dispersion: Any, family: priors.RatePrior) -> dict[str, 
     return {"dispersion": dispersion}
 
 
-def _widened(shape_factors: Array, prior: GammaMixture, variance: float) -> Array:
+def _widened(shape_factors: Array | float, prior: GammaMixture, variance: Array | float) -> Array:
     """The factors that add the `variance` of a log expected count to each unit's prior."""
     variation = (prior.std() / prior.mean()) ** 2
-    return np.asarray(variation / (variation / shape_factors * (1 + variance) + variance))
+    before = variation / shape_factors
+    return np.asarray(
+        variation / np.maximum(before * (1 + variance) + variance, _NARROWEST * before)
+    )
 
 
 def _refuse_lost_zeros(search: Search, state: Settled, response: str, is_default: bool) -> None:

@@ -4,7 +4,7 @@ A unit's rows matter to its rate only through their total count Y and total expe
 the log-likelihood is Σ y η + Σ log E[uʸ exp(−u M)], up to a constant.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -36,6 +36,8 @@ class Units:
     labels: pd.Index
     dispersion: tuple[Design, Array | float]
     """The design and the offset of the rows' log shapes."""
+    shifts: Array | float = 0.0
+    """What the likelihood's offset holds besides the log exposure."""
 
     @classmethod
     def of(cls, part: Problem, by: str | None) -> "Units":
@@ -47,6 +49,10 @@ class Units:
         kept = rows.complete if rows.idle is None else rows.complete | rows.idle
         codes = (np.cumsum(kept) - 1)[rows.complete]
         return cls(part.likelihood, codes, rows.labels[kept], dispersion)
+
+    def shifted(self, shifts: Array) -> "Units":
+        """With each row's log expected count moved."""
+        return replace(self, likelihood=self.likelihood.shifted({0: shifts}), shifts=shifts)
 
     @property
     def size(self) -> int:
@@ -86,7 +92,9 @@ class Units:
     def exposure(self) -> Array:
         """Each unit's total exposure."""
         offset = self.likelihood.offsets[0]
-        totals = self.total(self.likelihood.row_weights if offset is None else np.exp(offset))
+        totals = self.total(
+            self.likelihood.row_weights if offset is None else np.exp(offset - self.shifts)
+        )
         whole = np.rint(totals)
         return np.where(np.abs(totals - whole) < _ROUNDING * whole, whole, totals)
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from countbayes.adjusted.dispersion import Dispersion
 from countbayes.adjusted.fit import AdjustedFit, Adjustment
+from countbayes.adjusted.surroundings import Surroundings
 from countbayes.interop import saved_regression
 from countbayes.interop.archive import Saved, pick
 from countbayes.interop.saved_shrinkage import dump_fit, load_fit
@@ -20,6 +21,7 @@ def dump_adjusted(fit: AdjustedFit) -> Saved:
         "unusual_variances": fit._unusual_variances,
         "within_units": fit._within_units,
         "dispersion": adjustment.dispersion and _dump_dispersion(adjustment.dispersion),
+        "surroundings": adjustment.surroundings and _dump_surroundings(adjustment.surroundings),
     }
     return dump_fit(fit) | pick(adjustment, "by", "recipe", "within_root", "has_prior") | own
 
@@ -30,7 +32,10 @@ def load_adjusted(saved: Saved) -> AdjustedFit:
     reader = saved_regression.load_reader(saved["reader"])
     newer = saved.get("within_root"), saved.get("has_prior", False)
     dispersion = saved["dispersion"] and _load_dispersion(saved["dispersion"])
-    adjustment = Adjustment(saved["by"], saved["recipe"], parameters, reader, *newer, dispersion)
+    surroundings = saved["surroundings"] and _load_surroundings(saved["surroundings"])
+    adjustment = Adjustment(
+        saved["by"], saved["recipe"], parameters, reader, *newer, dispersion, surroundings
+    )
     exposure = saved["unit_exposure"]
     variances = saved.get("unusual_variances", np.zeros(len(exposure)))
     within = saved["within_units"]
@@ -44,6 +49,15 @@ def _dump_dispersion(dispersion: Dispersion) -> Saved:
 
 def _load_dispersion(saved: Saved) -> Dispersion:
     return Dispersion(_load_coefficients(saved["estimate"]), saved["typical"])
+
+
+def _dump_surroundings(surroundings: Surroundings) -> Saved:
+    estimate = saved_regression.dump_estimate(surroundings.estimate)
+    return surroundings._asdict() | {"estimate": estimate}
+
+
+def _load_surroundings(saved: Saved) -> Surroundings:
+    return Surroundings(**saved)._replace(estimate=_load_coefficients(saved["estimate"]))
 
 
 def _load_coefficients(saved: Saved) -> LaplaceEstimate:

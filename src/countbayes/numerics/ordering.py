@@ -152,7 +152,7 @@ class Ordering:
         return sum(len(part.left) for part in self.rounds) + len(self.tail) ** 3 / _PRODUCT_COST
 
     def patterns(self, batch: int) -> list[tuple[Any, Any]]:
-        """Each round's columns and their transpose, for `batch` factors whose unknowns alternate."""
+        """Each round's columns and their transpose, for `batch` factors that alternate."""
 
         def spread(places: Array) -> Array:
             return np.asarray(places[:, None] * batch + np.arange(batch), np.int32).ravel()

@@ -49,7 +49,7 @@ def from_format_2(kind: str, fit: Saved) -> Saved:
     ]
     if fit.get("effects") is not None:
         fit["effects"]["degrees_of_freedom"] = [np.nan] * len(terms)
-    return fit
+    return fit | {"surroundings": None} if kind == "adjusted" else fit
 
 
 def _estimate(parameters: Saved, mean_width: int, terms: list[Saved]) -> Saved:

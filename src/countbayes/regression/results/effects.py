@@ -45,7 +45,7 @@ class Effects:
     def _mode_at(self, point: Array) -> Mode:
         assert self.rows is not None
         rows = self.rows.only()
-        return rows.problem.marginal(rows.pinned()).mode(self._standardised(point))
+        return rows.problem.marginal(rows.pinned()).mode(self.standardised(point))
 
     @cached_property
     def near_mode(self) -> Mode:
@@ -54,9 +54,10 @@ class Effects:
             return self.mode
         assert self.rows is not None
         marginal = Marginal(self.rows.only().pinned(), self.estimate.layout, is_exact=False)
-        return marginal.mode(self._standardised(self.estimate.point))
+        return marginal.mode(self.standardised(self.estimate.point))
 
-    def _standardised(self, points: Array) -> Array:
+    def standardised(self, points: Array) -> Array:
+        """Parameters in the coefficients of the standardised designs."""
         assert self.rows is not None
         return np.asarray(points @ self.rows.only().problem.from_user.T)
 
@@ -84,12 +85,6 @@ class Effects:
     def draws(self) -> Draws:
         """Those that follow the errors."""
         return Draws(self.parameters(self.estimate.draws), self._draws)
-
-    def for_groups(self, groups: str, parameters: Array) -> Draws:
-        """Draws of the `parameters`, with the effects if `groups` or a trend needs them."""
-        if groups == "own" or any(term.is_trend for term in self.estimate.layout.terms):
-            return self.draws
-        return Draws(self.parameters(parameters))
 
     @cached_property
     def degrees_of_freedom(self) -> list[float]:
@@ -130,13 +125,13 @@ class Effects:
         estimate, layout = self.estimate, self.estimate.layout
         if estimate.stretch is None:
             return 0.0
-        moves = self._standardised((estimate.draws - estimate.own_draws).reshape(-1, layout.size))
+        moves = self.standardised((estimate.draws - estimate.own_draws).reshape(-1, layout.size))
         return np.asarray(moves[:, : layout.width] @ self.near_mode.absorbed)
 
     def _gaussian_draws(self, seed: int) -> Array:
         """About a mode that follows each draw of the parameters."""
         mode, width = self.mode, self.estimate.layout.width
-        moves = self._standardised(self.parameters(self.estimate.draws)) - mode.point
+        moves = self.standardised(self.parameters(self.estimate.draws)) - mode.point
         moves[:, width:] = moves[:, width:].clip(-_LINEAR_RANGE, _LINEAR_RANGE)
         falls = np.vstack([mode.absorbed, mode.solve(mode.prior_changes)])
         # The result starts as antithetic noise and changes in place, as it can be very large.

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from countbayes.regression.methods.mle import LikelihoodEstimate
+from countbayes.regression.model.layout import Layout
 
 if TYPE_CHECKING:
     from countbayes.regression.results.fit import RegressionFit
@@ -19,12 +20,9 @@ _SPELLINGS = {
 }
 
 
-def _terms(fit: "RegressionFit") -> Iterator[str]:
-    """One line for all groups, and one for each other term."""
-    terms = fit._estimate.layout.terms
-    if not terms:
-        return
-    degrees = fit._effects.degrees_of_freedom
+def term_lines(layout: Layout, degrees: list[float]) -> Iterator[str]:
+    """One line for all groups, and one for each other term, given their degrees of freedom."""
+    terms = layout.terms
     pairs = [(term, term.description(df)) for term, df in zip(terms, degrees, strict=True)]
     if groups := dict.fromkeys(f"{t.group} ({text})" for t, text in pairs if t.kind == "group"):
         yield f"Group effects: {', '.join(groups)}"
@@ -38,7 +36,8 @@ def lines(fit: "RegressionFit") -> Iterator[str]:
         title = title.replace(part, spelling)
     yield f"{title[0].upper()}{title[1:]} regression" + f" ({model.reason})" * bool(model.reason)
     yield f"{model.rows:,} rows; {estimate.description()}"
-    yield from _terms(fit)
+    if estimate.layout.terms:
+        yield from term_lines(estimate.layout, fit._effects.degrees_of_freedom)
     if isinstance(estimate, LikelihoodEstimate):
         deviance = "" if np.isnan(fit.deviance) else f", deviance {fit.deviance:.2f}"
         yield f"Log-likelihood {fit.log_likelihood:.2f}{deviance}, AIC {fit.aic:.2f}"
