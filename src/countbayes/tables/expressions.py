@@ -20,7 +20,7 @@ from countbayes.errors import (
     suggest,
     warn,
 )
-from countbayes.tables import quoting, splines
+from countbayes.tables import bands, quoting, splines
 from countbayes.tables.columns import numeric_column, refuse_rows
 from countbayes.tables.dates import as_days
 from countbayes.tables.frames import column
@@ -58,7 +58,7 @@ _PLAIN: dict[str, Callable[..., Any]] = {
     "offset": lambda values: values,
     **_CONTRASTS,
 }
-FUNCTIONS = [*_ELEMENTWISE, *_STATEFUL, *_PLAIN]
+FUNCTIONS = [*_ELEMENTWISE, *_STATEFUL, *_PLAIN, "cut"]
 
 _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide,
@@ -95,19 +95,66 @@ def _called(node: ast.expr) -> ast.expr:
 
 def variables(text: str) -> list[str]:
     """The columns that an expression reads."""
+    return list(dict.fromkeys(_columns(_parse(text))))
 
-    def walk(node: ast.AST) -> Iterator[str]:
-        if isinstance(node, ast.Name | ast.Attribute):
-            if (name := ast.unparse(node)) != "np.pi":
-                yield name
-            return
-        if isinstance(node, ast.Call):
-            _function_name(node)
+
+def label_columns(text: str) -> list[str]:
+    """The columns of a factor that hold labels, which those that it cuts into bands do not."""
+    return list(dict.fromkeys(_columns(_parse(text), skipped="cut")))
+
+
+def _columns(node: ast.AST, skipped: str = "") -> Iterator[str]:
+    """Those under a node, apart from the arguments of the `skipped` function."""
+    if isinstance(node, ast.Name | ast.Attribute):
+        if (name := ast.unparse(node)) != "np.pi":
+            yield name
+    elif not isinstance(node, ast.Call) or _function_name(node) != skipped:
         for child in ast.iter_child_nodes(node):
             if not (isinstance(node, ast.Call) and child is node.func):
-                yield from walk(child)
+                yield from _columns(child, skipped)
 
-    return list(dict.fromkeys(walk(_parse(text))))
+
+def _argument_of(node: ast.expr, *functions: str) -> ast.expr | None:
+    """The first argument, if the node calls one of the `functions`."""
+    if isinstance(node, ast.Call) and node.args and _function_name(node) in functions:
+        return node.args[0]
+    return None
+
+
+def _column_name(node: ast.expr | None) -> str | None:
+    return ast.unparse(node) if isinstance(node, ast.Name | ast.Attribute) else None
+
+
+def _without_contrasts(text: str) -> ast.expr:
+    return _argument_of(_parse(text), "C", "factor") or _parse(text)
+
+
+def bare_column(text: str) -> str | None:
+    """The column x, if the factor is `x` or `C(x)`."""
+    return _column_name(_without_contrasts(text))
+
+
+def banded_column(text: str) -> str | None:
+    """The column x, if the factor is `cut(x, …)` or `C(cut(x, …))`."""
+    return _column_name(_argument_of(_without_contrasts(text), "cut"))
+
+
+def logged_column(text: str) -> tuple[str, float] | None:
+    """The column x and the factor's rise as x doubles, if the factor is a logarithm of x."""
+    for function in ("log", "log2", "log10"):
+        if (name := _column_name(_argument_of(_parse(text), function))) is not None:
+            return name, float(_ELEMENTWISE[function](2))
+    return None
+
+
+def reference_level(text: str, levels: list[Any]) -> str:
+    """The level that a factor's treatment contrasts name as their base, or else its first."""
+    for node in ast.walk(_parse(text)):
+        if isinstance(node, ast.Call) and _function_name(node) in ("contr.treatment", "Treatment"):
+            base = evaluate(text, pd.DataFrame(), {}, node).base
+            if isinstance(base, str | int | float):
+                return label_text(base)
+    return label_text(levels[0])
 
 
 def _function_name(call: ast.Call) -> str:
@@ -280,6 +327,11 @@ def evaluate(
             memory = state.setdefault(transform.key, {})
             return transform.apply(transform.argument(frame, state), memory, frame.index)
         options = {str(keyword.arg): value(keyword.value) for keyword in node.keywords}
+        if name == "cut":
+            if not node.args:
+                raise InputError("cut() needs a column first, as in cut(age, [25, 40, 60]).")
+            values = np.broadcast_to(numbers(node.args[0]), len(frame))
+            return pd.Series(bands.cut(values, *map(value, node.args[1:]), **options), frame.index)
         if name in _PLAIN:
             return _PLAIN[name](*map(value, node.args), **options)
         # A further argument would be NumPy's `out`.
