@@ -15,6 +15,7 @@ from countbayes.numerics.threads import map_rows, numerical, slices
 from countbayes.predictive import totals
 from countbayes.predictive.components import Components
 from countbayes.predictive.quantiles import quantiles
+from countbayes.tables.columns import counts_column
 
 
 def arguments(values: Any, name: str) -> Array:
@@ -54,15 +55,19 @@ class CountDistribution:
     _shortcuts: Shortcuts | None = None
     _repeats: Array | None = None
 
-    @numerical
     def _map(self, function: Callable[[Components], Array]) -> Array:
         """`function` of each row's own distribution."""
+        return self._map_rows(lambda c, _: function(c))
+
+    @numerical
+    def _map_rows(self, function: Callable[[Components, Array], Array]) -> Array:
+        """The same for a function that is also told the rows' positions."""
 
         def by_draws(positions: Array) -> Array:
-            found = map_rows(
-                lambda part: function(self.components(positions[part])), len(positions), self.width
-            )
-            return np.asarray(found)
+            def block(part: slice) -> Array:
+                return function(self.components(positions[part]), positions[part])
+
+            return np.asarray(map_rows(block, len(positions), self.width))
 
         positions, shortcuts = np.arange(self.rows), self._shortcuts
         if shortcuts is None or not shortcuts.nodes or not self.rows:
@@ -70,7 +75,7 @@ class CountDistribution:
 
         def by_nodes(part: slice) -> Array:
             suited, components = shortcuts.at_nodes(positions[part])
-            some = function(components)
+            some = function(components, positions[part][suited])
             found = np.empty((len(suited), *some.shape[1:]))
             found[suited] = some
             if not suited.all():
@@ -98,6 +103,32 @@ class CountDistribution:
             return c.average(np.exp(c.log_pmf(count)) if possible else 0 * c.mean)
 
         return self._at_each(at, arguments(k, "k"))
+
+    def log_probability(self, counts: Any) -> Array:
+        """The log probability that each row gives to its own count.
+
+        Parameters
+        ----------
+        counts : array, shape (rows,)
+            Matched to the rows by position.
+
+        Returns
+        -------
+        ndarray, shape (rows,)
+            NaN where the count or the prediction is missing. It stays finite far in the tails,
+            where `pmf` is 0.
+        """
+        values = counts_column(counts, rows=self.rows, missing=True)
+
+        def at(c: Components, positions: Array) -> Array:
+            own = values[positions, None]
+            logs = np.where(own % 1 > 0, 0 * c.mean - np.inf, c.log_pmf(own))
+            if c.weights is not None:
+                logs = logs + np.log(c.weights * logs.shape[1])
+            top = np.nan_to_num(logs.max(1, keepdims=True), neginf=0)
+            return np.asarray(top[:, 0] + np.log(np.exp(logs - top).mean(1)))
+
+        return np.where(np.isnan(values), np.nan, self._map_rows(at))
 
     def cdf(self, k: Any) -> Array:
         return self._at_each(lambda c, count: _tail(c, count, upper=False), arguments(k, "k"))

@@ -77,6 +77,13 @@ class LazyCounts(LazyDistribution):
     def pmf(self, k: Any) -> Any:
         return self._call("pmf", k)
 
+    def log_probability(self, counts: Any) -> Any:
+        """Refused, as nothing ties a separate series of counts to these rows."""
+        raise InputError(
+            "log_probability() cannot match counts to the rows of a Dask frame. Use "
+            "data.map_partitions(lambda part: fit.predict(part).log_probability(part['count']))."
+        )
+
     def summary(self, *, level: float = 0.95) -> Any:
         return self._parts.table(lambda part: part[1].summary(level=level).set_axis(part[0]))
 
