@@ -10,11 +10,14 @@ from scipy import special
 
 from countbayes.numerics import Array
 from countbayes.numerics.threads import slices, threaded_map
+from countbayes.predictive import Components
 from countbayes.regression.results import dependence_checks
 from countbayes.regression.results.cavity import Cavity
 from countbayes.regression.results.criteria import Training
 from countbayes.regression.results.latent import Draws
+from countbayes.regression.results.prediction import Raw
 from countbayes.regression.results.source import Key
+from countbayes.regression.results.thinning import affordable
 from countbayes.results import Result
 
 _LEVEL = 0.01
@@ -70,33 +73,61 @@ class _Block(NamedTuple):
     frequencies: Array
 
 
+class Judged(NamedTuple):
+    """The distributions by which the fitted rows are judged.
+
+    With a `cavity`, that of each row is what the other rows predict of it.
+    """
+
+    fitted: Training
+    used: Array
+    raw: Raw
+    cavity: Cavity | None
+
+    @classmethod
+    def of(cls, fitted: Training, draws: Draws, cavity: Cavity | None) -> "Judged":
+        """From as many of the `draws` as the number of rows allows."""
+        rows = fitted.problem.likelihood.row_weights.sum()
+        fewest = _FEWEST_DRAWS if cavity is None else _FEWEST_QUANTILES
+        raw = fitted.predictions.raw(affordable(draws, rows, _BUDGET, fewest, _MOST_DRAWS))
+        return cls(fitted, fitted.used, raw, cavity)
+
+    def components(self, part: slice) -> Components:
+        """Of some of the fitted rows."""
+        linear = self.fitted.predictions.linear(self.raw, self.used[part])
+        if (cavity := self.cavity) is not None:
+            quantiles = special.ndtri((np.arange(self.raw.width) + 0.5) / self.raw.width)
+            linear[0] = cavity.mean[part, None] + np.sqrt(cavity.variance[part, None]) * quantiles
+        return self.fitted.problem.family.components(linear)
+
+
+def below_and_at(c: Components, counts: Array) -> tuple[Array, Array]:
+    """Each row's probability of a count below its own, and of its own. `counts` is a column."""
+    below = np.zeros(len(counts))
+    if (is_positive := counts[:, 0] > 0).any():
+        some = c.take(is_positive)
+        below[is_positive] = some.average(some.tail(np.ceil(counts[is_positive] - 1), upper=False))
+    return below, c.average(np.exp(c.log_pmf(counts)))
+
+
 def check(
     fitted: Training, draws: Draws, cavity: Cavity | None, keys: list[Key], rng: np.random.Generator
 ) -> Checks:
-    """Posterior predictive checks. Only `pit` is random, so weights act exactly as repeats.
-
-    With a `cavity`, each row is judged by what the others predict of it.
-    """
+    """Posterior predictive checks. Only `pit` is random, so weights act exactly as repeats."""
     problem, used = fitted.problem, fitted.used
     counts, weights = problem.observed.counts, problem.likelihood.row_weights
     sizes = weights if problem.totals.fractional_weights else np.ones(len(weights))
     rows = weights.sum()
-    fewest = _FEWEST_DRAWS if cavity is None else _FEWEST_QUANTILES
-    raw = fitted.predictions.raw(_thinned(draws, int(np.clip(_BUDGET / rows, fewest, _MOST_DRAWS))))
+    judged = Judged.of(fitted, draws, cavity)
+    raw = judged.raw
     top = np.quantile(counts, 0.99, weights=weights, method="inverted_cdf")
     shown = np.arange(min(int(top) + 2, _MAX_SHOWN_COUNT) + 1)
 
     def block(part: slice) -> _Block:
-        linear = fitted.predictions.linear(raw, used[part])
         observed, weight, squared = counts[part, None], weights[part], weights[part] * sizes[part]
-        if cavity is not None:
-            quantiles = special.ndtri((np.arange(raw.width) + 0.5) / raw.width)
-            linear[0] = cavity.mean[part, None] + np.sqrt(cavity.variance[part, None]) * quantiles
-        c = problem.family.components(linear)
-        below = c.average(
-            np.where(observed > 0, c.tail(np.ceil(observed - 1).clip(0), upper=False), 0)
-        )
-        step, zero = c.average(np.exp(c.log_pmf(observed))), np.exp(c.log_pmf(0.0))
+        c = judged.components(part)
+        below, step = below_and_at(c, observed)
+        zero = np.exp(c.log_pmf(0.0))
         if cavity is None:
             mean, variance = c.moments()
             squares = (observed - mean) ** 2 / np.maximum(variance, 1e-300)
@@ -140,12 +171,6 @@ def check(
         table.rename_axis("check"),
         totals,
     )
-
-
-def _thinned(draws: Draws, most: int) -> Draws:
-    """An odd stride takes both members of antithetic pairs."""
-    stride = max(len(draws.parameters) // most - 1, 0) | 1
-    return Draws._make(None if part is None else part[::stride][:most] for part in draws)
 
 
 def _normal_squares(ends: Array) -> Array:

@@ -9,30 +9,37 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from countbayes.errors import InputError, check_choice, check_limit, check_whole, suggest
-from countbayes.inference.chains import MAX_STORED_VALUES, Chains
+from countbayes.errors import InputError, check_choice, check_limit
+from countbayes.inference.chains import Chains
 from countbayes.numerics import Array, Seed, generator
 from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import numerical
-from countbayes.predictive import CountDistribution
-from countbayes.predictive.lazy import LazyCounts
 from countbayes.regression.data.dependence import Errors
-from countbayes.regression.data.rows import Rows
 from countbayes.regression.methods.estimate import Estimate
 from countbayes.regression.methods.limited_rows import LimitedRows
 from countbayes.regression.methods.mcmc import ChainEstimate
 from countbayes.regression.methods.mle import LikelihoodEstimate
 from countbayes.regression.model.problem import Problem
-from countbayes.regression.results import checks, criteria, heading, quadrature
+from countbayes.regression.results import (
+    checks,
+    criteria,
+    heading,
+    predicting,
+    rating,
+    scores,
+    term_tests,
+)
 from countbayes.regression.results.cavity import Cavity, leave_out
 from countbayes.regression.results.criteria import Training
 from countbayes.regression.results.description import Model, profiles
-from countbayes.regression.results.effects import Effects, prior_draws
+from countbayes.regression.results.effects import Effects
 from countbayes.regression.results.errors import Sandwich
 from countbayes.regression.results.grouped_errors import GroupedSandwich
-from countbayes.regression.results.latent import GROUPS, Draws
+from countbayes.regression.results.latent import Draws
 from countbayes.regression.results.leave_one_out import LeaveOneOut, leave_one_out
+from countbayes.regression.results.means import contrasts, means
 from countbayes.regression.results.prediction import Predictions
+from countbayes.regression.results.residuals import residuals
 from countbayes.results import Result
 from countbayes.tables.cells import Kind
 
@@ -183,67 +190,18 @@ class RegressionFit(Result):
         gaussian = replace(self._estimate.gaussian, root=self._sandwich().plain_root())
         return replace(self._estimate, gaussian=gaussian, stretch=None)
 
-    @numerical
-    def expected(
-        self,
-        new: Any = None,
-        *,
-        exposure: Any = None,
-        offset: Any = None,
-        level: float = 0.95,
-        groups: str = "own",
-    ) -> pd.DataFrame:
-        """Each row's mean count. Without `new`, the rows are those of the fit.
-
-        `groups` is "own" for a row's own effects, "typical" for effects of 0, or "average" for the
-        mean over a new group.
-        """
-        predictions = self._predictions(new, exposure, offset, groups)
-        is_analytic = self._chains is None and not self._has_terms
-        draws = None if is_analytic else self._draws(groups, self._estimate.draws_at(level))
-        return predictions.table(lambda part: part.expected(level, draws))
-
-    @numerical
-    def predict(
-        self,
-        new: Any = None,
-        *,
-        exposure: Any = None,
-        offset: Any = None,
-        plug_in: bool = False,
-        groups: str = "own",
-    ) -> CountDistribution | LazyCounts:
-        """The distribution of each row's next count, averaged over the posterior.
-
-        `groups` is as in `expected`.
-        """
-        predictions = self._predictions(new, exposure, offset, groups)
-        if plug_in:
-            is_own = self._has_terms and groups == "own"
-            point = self._effects.point if is_own else Draws(self._estimate.point[None])
-            return _distribution(predictions, point)
-        is_gaussian = self._chains is None and not self._has_terms
-        is_large = is_gaussian and self._model.rows >= quadrature.LARGE_FIT
-        return _distribution(predictions, self._draws(groups, self._estimate.draws), is_large)
-
-    @numerical
-    def prior_predict(
-        self,
-        new: Any = None,
-        *,
-        exposure: Any = None,
-        offset: Any = None,
-        draws: int = 4000,
-        seed: Seed = 0,
-    ) -> CountDistribution | LazyCounts:
-        """The distribution of each row's count under the prior alone."""
-        layout, rng = self._estimate.layout, generator(seed)
-        asked = check_whole("draws", draws) * (layout.size + layout.effect_count)
-        check_limit("values (draws × parameters)", asked, MAX_STORED_VALUES, "Ask for fewer draws.")
-        if self._model.prior is None:
-            raise InputError("The MLE has no prior. Fit with method='laplace' or 'auto'.")
-        found = prior_draws(self._model.prior.sample(draws, rng), self._estimate, rng)
-        return _distribution(self._predictions(new, exposure, offset, "own"), found)
+    # These are free functions whose first argument is the fit.
+    expected = predicting.expected
+    expected_draws = predicting.expected_draws
+    predict = predicting.predict
+    prior_predict = predicting.prior_predict
+    effect = predicting.effect
+    means = means
+    contrasts = contrasts
+    test = term_tests.test
+    residuals = residuals
+    score = scores.score
+    rating_table = rating.rating_table
 
     @numerical
     def group_effects(self, name: str, *, level: float = 0.95) -> pd.DataFrame:
@@ -258,25 +216,6 @@ class RegressionFit(Result):
         """By the name of each layer of effects."""
         terms, levels = self._estimate.layout.terms, self._model.reader.levels
         return {name: levels[term.group] for term in terms for name in term.layer_names}
-
-    @numerical
-    def effect(
-        self, column: str, *, level: float = 0.95, groups: str | None = None
-    ) -> pd.DataFrame:
-        """The mean count at exposure 1 as `column` varies, the others at their median or mode.
-
-        `groups` is as in `expected`; by default "average", or "own" if `column` names groups.
-        """
-        if column not in self._profiles:
-            raise InputError(
-                f"The formula has no covariate {column!r}. {suggest(column, self._profiles)}"
-            )
-        is_grouping = any(column in levels.names for levels in self._levels.values())
-        groups = groups or ("own" if is_grouping else self._model.effect_groups)
-        typical = {name: value for name, (value, _) in self._profiles.items()}
-        grid = pd.DataFrame(typical | {column: self._profiles[column][1]})
-        means = self.expected(grid, exposure=1, level=level, groups=groups)
-        return pd.concat([grid[[column]], means], axis=1)
 
     @cached_property
     @numerical
@@ -380,6 +319,11 @@ class RegressionFit(Result):
     def _has_terms(self) -> bool:
         return bool(self._estimate.layout.terms)
 
+    @property
+    def _is_gaussian(self) -> bool:
+        """Whether all that is unknown has one Gaussian, so that the delta method serves."""
+        return self._chains is None and not self._has_terms
+
     @cached_property
     def _effects(self) -> Effects:
         return Effects(self._estimate, self._limited_rows)
@@ -397,6 +341,11 @@ class RegressionFit(Result):
             self._effects.draws if groups == "own" else Draws(self._effects.parameters(parameters))
         )
 
+    def _point(self, groups: str) -> Draws:
+        """The estimate as one draw, with the effects wherever `_draws` has them."""
+        draws = self._draws(groups, self._estimate.point)
+        return draws if draws.effects is None else self._effects.point
+
     @property
     def _own_draws(self) -> Draws:
         """The model's own, whatever the errors: checks and leave-one-out judge the model."""
@@ -412,36 +361,3 @@ class RegressionFit(Result):
     @cached_property
     def _training(self) -> Shards[Training]:
         return self._problem.parts.derive(Training.of, self._predictions_of)
-
-    def _predictions(
-        self, new: Any, exposure: Any, offset: Any, groups: str
-    ) -> Shards[Predictions]:
-        check_choice("groups", groups, GROUPS)
-        groups = groups if self._has_terms else "own"
-        of = partial(self._predictions_of, groups=groups)
-        return self._rows(new, exposure, offset, groups).derive(lambda rows: of(rows).marked())
-
-    def _rows(self, new: Any, exposure: Any, offset: Any, groups: str) -> Shards[Rows]:
-        reader = self._model.reader
-        if new is not None:
-            return reader.read_shards(new, exposure, offset, needs_groups=groups == "own")
-        rows = self._training.derive(lambda training: training.predictions.rows)
-        if exposure is None and offset is None:
-            return rows
-        # The fitted rows keep only the sum of their offset and their log exposure.
-        if offset is not None or reader.has_offset:
-            raise InputError(
-                "With an offset, a new offset or exposure needs its rows: pass the data as well."
-            )
-        if not np.isscalar(exposure):
-            rows.only("An exposure for each fitted row")
-        return rows.derive(Rows.at_exposure, exposure, reader.exposed_hurdle)
-
-
-def _distribution(
-    predictions: Shards[Predictions], draws: Draws, by_quadrature: bool = False
-) -> CountDistribution | LazyCounts:
-    labelled = predictions.derive(
-        lambda part: (part.rows.labels, part.distribution(draws, by_quadrature=by_quadrature))
-    )
-    return labelled.only()[1] if labelled.is_local else LazyCounts(labelled)

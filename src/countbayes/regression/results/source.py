@@ -1,4 +1,4 @@
-"""The table that was fitted, in which `check()` looks for times and groups."""
+"""The table that was fitted and the call that fitted it. `check()` looks here for dependence."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from countbayes.errors import InputError
+from countbayes.errors import InputError, suggest
 from countbayes.numerics import Array
 from countbayes.regression.data.dependence import as_labels, as_times, column_name
+from countbayes.regression.results.call import Call
 from countbayes.tables.dates import as_days
 from countbayes.tables.frames import as_frame, column, column_names
 
@@ -34,28 +35,63 @@ class Key(NamedTuple):
 
 
 class Source:
-    """It refers to the user's table, and copies nothing. A pickle keeps only the `usual` keys."""
+    """It refers to the user's table, and copies nothing.
+
+    A pickle keeps only the `usual` keys and the `covariates`.
+    """
 
     def __init__(
-        self, table: Any = None, spoken_for: Collection[str] = (), usual: list[Key] | None = None
+        self,
+        table: Any = None,
+        spoken_for: Collection[str] = (),
+        usual: list[Key] | None = None,
+        covariates: Collection[str] = (),
+        call: Call | None = None,
     ) -> None:
-        """`spoken_for` are the columns that the model or its errors allow for already."""
+        """`spoken_for` are the columns that the model or its errors allow for already.
+
+        If the `usual` keys are given, the table is what was kept of the user's.
+        """
         if isinstance(table, pd.DataFrame):
             table = table.copy(deep=False)
         self._table: Any = dict(table) if isinstance(table, Mapping) else table
+        self._is_whole = table is not None and usual is None
         self._spoken_for = set(spoken_for)
         self._usual = usual
+        self._covariates = list(covariates)
+        self.call = call
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Source, (None, (), self.usual())
+        return Source, (self.covariates(), (), self.usual(), self._covariates, self.call)
+
+    @property
+    def has_table(self) -> bool:
+        """Whether at least the covariates are at hand."""
+        return self._table is not None
+
+    def covariates(self) -> pd.DataFrame | None:
+        """The columns that the formulas read, in every input row."""
+        return self.columns(self._covariates, "") if self.has_table else None
+
+    def columns(self, names: list[str], way_out: str) -> pd.DataFrame:
+        """Some of the table's columns. `way_out` is for a fit that no longer holds them."""
+        known = column_names(self._table) if self.has_table else []
+        if not self._is_whole and not (self.has_table and set(names) <= set(known)):
+            raise InputError(f"The fit does not hold its table. {way_out}")
+        for name in names:
+            if name not in known:
+                raise InputError(f"There is no column {name!r}. {suggest(name, known)}")
+        return as_frame(self._table, names)[list(dict.fromkeys(names))]
+
+    def values(self, given: Any) -> Any:
+        """A column by its name, or else the `given` values themselves."""
+        if not isinstance(given, str):
+            return given
+        return self.columns([given], f"Pass the values of {given!r}.")[given]
 
     def key(self, given: Any, labels: pd.Index, *, is_time: bool) -> Key:
         """From a column's name or its values."""
-        if isinstance(given, str):
-            if self._table is None:
-                raise InputError(f"The fit does not hold its table. Pass the values of {given!r}.")
-            names = [given] if given in column_names(self._table) else None
-            given = column(as_frame(self._table, names), given)
+        given = self.values(given)
         if is_time:
             return Key(column_name(given), True, as_times(given, labels))
         codes = as_labels(given, labels).codes
