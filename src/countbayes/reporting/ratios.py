@@ -5,9 +5,9 @@ import re
 
 import numpy as np
 import pandas as pd
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from countbayes.plot import style
+from countbayes.plot.answers import ratio_axis
 from countbayes.reporting import content
 from countbayes.reporting.content import Block, Bullets, counted, number, percent
 from countbayes.reporting.pictures import picture
@@ -16,8 +16,16 @@ _MOST_SENTENCES, _MOST_DRAWN = 8, 60
 _LEVEL = re.compile(r"(?:C\((.+?)(?:,.*)?\)|(.+?))\[T\.((?:(?!\]:).)*)\]", re.DOTALL)
 
 
-def findings(ratios: pd.DataFrame, covariates: list[str] | None, level: float) -> list[Block]:
-    """`covariates` is None for a design matrix, whose columns have no known meaning."""
+def findings(
+    ratios: pd.DataFrame,
+    covariates: list[str] | None,
+    level: float,
+    subjects: dict[str, str] | None = None,
+) -> list[Block]:
+    """`covariates` is None for a design matrix, whose columns have no known meaning.
+
+    `subjects` say what the simple ratios compare. By default their names are read for that.
+    """
     terms = ratios.drop("Intercept", errors="ignore")
     caption = "Rate ratios: above 1 is a higher rate, and below 1 a lower one."
     if len(terms) < len(ratios):
@@ -39,7 +47,7 @@ def findings(ratios: pd.DataFrame, covariates: list[str] | None, level: float) -
     if covariates is None:
         subjects = {name: f"A rise of 1 in the column {name}" for name in terms.index}
         blocks.append("If a column is constant, its ratio is the baseline rate, not a comparison.")
-    else:
+    elif subjects is None:
         subjects = _subjects(list(terms.index), covariates)
     told = [name for name in _clearest_first(clear).index if name in subjects]
     if told:
@@ -68,13 +76,11 @@ def plots(ratios: pd.DataFrame, level: float) -> list[Block]:
     if drawn.empty:
         return []
     axes = style.interval_rows(drawn, f"Rate ratio and {percent(level)} interval", "Term")
-    axes.axvline(1, color=style.GREY, linewidth=1)
-    axes.set_xscale("log")
-    low, high = axes.get_xlim()
-    wide = LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
-    axes.xaxis.set_major_locator(MaxNLocator(6) if high < 8 * low else wide)
-    axes.xaxis.set_minor_locator(NullLocator())
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.8g}"))
+    # A plain name is made of several labels, so it may be longer than one.
+    axes.set_yticklabels(
+        [" against ".join(map(style.literal, n.split(" against "))) for n in drawn.index]
+    )
+    ratio_axis(axes)
     caption = "Rate ratios on a log scale. The grey line at 1 is no difference."
     if len(drawn) < len(terms):
         caption += f" Drawn: the clearest {len(drawn)} of {len(terms):,}, with finite intervals."

@@ -8,7 +8,7 @@ from countbayes import plot
 from countbayes.errors import InputError
 from countbayes.plot import style
 from countbayes.regression.results.fit import RegressionFit
-from countbayes.reporting import checks, content, parameters, ratios
+from countbayes.reporting import checks, content, parameters, plain_names, ratios
 from countbayes.reporting.content import Block, Content, Facts, number, percent
 from countbayes.reporting.pictures import picture
 
@@ -21,10 +21,11 @@ def describe(fit: RegressionFit, level: float) -> Content:
     terms = [term for term in fit._estimate.layout.terms if term.predictor == "mean"]
     names = {layer: sd for t in terms for layer, sd in zip(t.layer_names, t.names, strict=False)}
     groups = {layer: others.loc[sd] for layer, sd in names.items()}
-    findings = ratios.findings(rate_ratios, fit.covariates if formula else None, level)
+    plain_ratios, subjects = plain_names.rate_ratios(fit, level)
+    findings = ratios.findings(plain_ratios, fit.covariates if formula else None, level, subjects)
     findings[1:1] = _scope(fit.family)
     findings += [_spread(name, row, level) for name, row in groups.items()]
-    plots = ratios.plots(rate_ratios, level) + (_effects(fit) if formula else [])
+    plots = ratios.plots(plain_ratios, level) + (_effects(fit) if formula else [])
     for name in groups:
         plots += _group_plot(fit, name, level)
     warnings, checked = _checks(fit)
