@@ -3,18 +3,12 @@
 import re
 
 from countbayes.tables.cells import Kind
-from countbayes.tables.expressions import variables
+from countbayes.tables.expressions import banded_column, variables
 from countbayes.tables.formula import parse
 from countbayes.tables.quoting import NAME
+from countbayes.tables.unread import Unread
 
 _REST = "_all_other_columns_"
-
-
-class _Unread(list[str]):
-    """The columns of a file not yet read: any name may be there, and "." finds only `_REST`."""
-
-    def __contains__(self, name: object) -> bool:
-        return True
 
 
 def formula_columns(text: str, *, response: bool) -> tuple[dict[str, Kind], bool]:
@@ -22,14 +16,14 @@ def formula_columns(text: str, *, response: bool) -> tuple[dict[str, Kind], bool
 
     They help to find the file's header, so they are needed before there are data.
     """
-    used = parse(text, _Unread([_REST]), response=response)
+    used = parse(text, Unread([_REST]), response=response)
     # With "+" for "-", the columns that the formula removes are named too.
     added = re.sub(rf"({NAME})|-", lambda found: found[1] or "+", text)
-    named = parse(added, _Unread([_REST]), response=response).covariates
+    named = parse(added, Unread([_REST]), response=response).covariates
     kinds: dict[str, Kind] = dict.fromkeys(named, "text")
     kinds.update(dict.fromkeys(used.covariates, "category"))
     for factor in (*used.factors, *used.offsets):
-        if not factor.code.startswith(("C(", "factor(")):
+        if not factor.code.startswith(("C(", "factor(")) or banded_column(factor.code):
             kinds.update(dict.fromkeys(variables(factor.code), "any"))
     kinds.update(dict.fromkeys(variables(used.response.code) if used.response else [], "number"))
     # pi is the constant unless the file has such a column, so it is read only if it is there.

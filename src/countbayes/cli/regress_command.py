@@ -1,5 +1,6 @@
 """The options of `countbayes regress`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -73,6 +74,53 @@ def regress(
     rate_ratios: Annotated[
         bool, typer.Option("--rate-ratios", help="Show exp(coefficient) instead.")
     ] = False,
+    means: Annotated[
+        str | None, option("COLUMN", "Show the mean count for each value of this column instead.")
+    ] = None,
+    contrasts: Annotated[
+        str | None, option("COLUMN", "Show the ratios between those means instead.")
+    ] = None,
+    against: Annotated[str | None, option("VALUE", "Compare each value with this one.")] = None,
+    difference: Annotated[
+        bool, typer.Option("--difference", help="Give contrasts as differences.")
+    ] = False,
+    by: Annotated[
+        str | None,
+        option("COLUMN", "Give means or contrasts within each level; or hold out whole groups."),
+    ] = None,
+    at: Annotated[
+        list[str] | None,
+        option("COLUMN=VALUES", "Give every row these values, as in age=30,60. May be repeated."),
+    ] = None,
+    over: Annotated[
+        str | None, option("WHAT", "Average over the rows, the default, or over the levels.")
+    ] = None,
+    total: Annotated[
+        bool, typer.Option("--total", help="Add up the rows at their own exposures.")
+    ] = False,
+    test: Annotated[
+        list[str] | None, option("TERM", "Show a test of this whole term instead. May be repeated.")
+    ] = None,
+    group_effects: Annotated[
+        str | None, option("NAME", "Show the effect of each level of this group instead.")
+    ] = None,
+    rating_table: Annotated[
+        bool, typer.Option("--rating-table", help="Show each level's relativity instead.")
+    ] = False,
+    base: Annotated[
+        list[str] | None,
+        option("COLUMN=LEVEL", "A base of the rating table, or the word largest. May be repeated."),
+    ] = None,
+    residuals: Annotated[
+        str | None, option("KIND", "Show quantile, pearson or deviance residuals instead.")
+    ] = None,
+    score: Annotated[
+        str | None, option("FILE", "Show the scores on this file's held-out rows instead.")
+    ] = None,
+    cross_validate: Annotated[
+        int | None, option("FOLDS", "Show the scores of cross-validation instead.")
+    ] = None,
+    time: Annotated[str | None, option("COLUMN", "Cross-validate on the future.")] = None,
     level: Level = 0.95,
     printed: Printed = Format.table,
     out: Out = None,
@@ -89,14 +137,22 @@ def regress(
 
     \b
     countbayes regress policies.csv "claims ~ age + C(region)" --exposure years
+    countbayes regress policies.csv "claims ~ age + C(region)" --exposure years --contrasts region
     """
     with guarded(), connected(scheduler, file):
-        from countbayes.cli import files, regress_job
+        from countbayes.cli import files, regress_job, regress_tables
 
         source = files.Source(file, encoding, separator, decimal, sheet, keep_totals)
         output = files.Output(printed, out, level, save, report)
+        question = regress_tables.Question(
+            rate_ratios=rate_ratios, means=means, contrasts=contrasts, against=against,
+            difference=difference, by=by, at=at, over=over, total=total, test=test,
+            group_effects=group_effects, rating_table=rating_table, base=base, residuals=residuals,
+            score=None if score is None else replace(source, source=score),
+            cross_validate=cross_validate, time=time,
+        )  # fmt: skip
         regress_job.run(
-            source, output, formula, rate_ratios=rate_ratios, prior=prior,
+            source, output, formula, question, prior=prior,
             method=method, exposure=exposure, weights=weights, family=family, zeros=zeros,
             dispersion=dispersion, errors=errors, draws=draws, chains=chains, warmup=warmup,
             integration=integration, seed=seed,

@@ -7,15 +7,17 @@ from countbayes.cli import specs
 from countbayes.cli.columns import numbers
 from countbayes.cli.error_specs import parse_errors
 from countbayes.cli.files import Output, Source
+from countbayes.cli.regress_tables import Question
 from countbayes.cli.terminal import working
+from countbayes.tables.paths import expanded
 
 
 def run(
     source: Source,
     output: Output,
     formula: str,
+    question: Question,
     *,
-    rate_ratios: bool,
     prior: list[str] | None,
     method: str,
     family: str,
@@ -24,7 +26,8 @@ def run(
 ) -> None:
     from countbayes.cli.formulas import formula_columns  # only this command needs formulaic
 
-    output.check(source)
+    held_out = [] if question.score is None else [expanded(question.score.source)]
+    output.check(source, *held_out)
     options = {name: value for name, value in options.items() if value is not None}
     options.update(
         prior=specs.prior(prior), method=specs.method(method), family=specs.choice(family)
@@ -37,13 +40,14 @@ def run(
         others = others or rest
     kinds |= numbers(options.get("exposure"), options.get("weights"))
     options["errors"], keys = parse_errors(errors)
+    keys |= question.columns
     kinds |= {name: kind for name, kind in keys.items() if kinds.get(name, "text") == "text"}
     data = source.read(kinds, others=others)
     if output.report is not None and not others:
         data = source.with_other_columns(data, kinds)  # its checks look for times and groups
     with working("Fitting"):
         fit = cb.regress(formula, data, **options)
-        table = (fit.rate_ratios if rate_ratios else fit.summary)(level=output.level)
+        lines, table = question.answer(fit, data, output.level, options.get("seed"))
     output.keep(fit)
-    heading = fit.heading() + ["Rate ratios: exp(coefficient)"] * rate_ratios
-    output.deliver(heading, table.rename_axis("parameter").reset_index(), converged=fit.converged)
+    converged = fit.converged and (question.cross_validate is None or table["converged"].all())
+    output.deliver(fit.heading() + lines, table, converged=bool(converged))
