@@ -12,7 +12,7 @@ from countbayes.errors import InputError, check_limit, check_whole, tail_probabi
 from countbayes.numerics import Array, Seed, generator
 from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import map_rows, numerical, slices
-from countbayes.predictive import totals
+from countbayes.predictive import log_scores, totals
 from countbayes.predictive.components import Components
 from countbayes.predictive.quantiles import quantiles
 from countbayes.tables.columns import counts_column
@@ -104,6 +104,7 @@ class CountDistribution:
 
         return self._at_each(at, arguments(k, "k"))
 
+    @numerical
     def log_probability(self, counts: Any) -> Array:
         """The log probability that each row gives to its own count.
 
@@ -116,19 +117,17 @@ class CountDistribution:
         -------
         ndarray, shape (rows,)
             NaN where the count or the prediction is missing. It stays finite far in the tails,
-            where `pmf` is 0.
+            where `pmf` is 0. Past 20 million rows × draws, each row uses only enough draws for a
+            Monte Carlo error of 0.01.
         """
         values = counts_column(counts, rows=self.rows, missing=True)
-
-        def at(c: Components, positions: Array) -> Array:
-            own = values[positions, None]
-            logs = np.where(own % 1 > 0, 0 * c.mean - np.inf, c.log_pmf(own))
-            if c.weights is not None:
-                logs = logs + np.log(c.weights * logs.shape[1])
-            top = np.nan_to_num(logs.max(1, keepdims=True), neginf=0)
-            return np.asarray(top[:, 0] + np.log(np.exp(logs - top).mean(1)))
-
-        return np.where(np.isnan(values), np.nan, self._map_rows(at))
+        shortcuts = self._shortcuts
+        is_large = self.rows * self.width > log_scores.LARGE_TABLE
+        if is_large and shortcuts and not shortcuts.nodes:
+            logs = log_scores.in_passes(shortcuts.at_draws, self.width, values)
+        else:
+            logs = self._map_rows(lambda c, at: log_scores.log_mixture(c, values[at]))[:, 0]
+        return np.where(np.isnan(values), np.nan, logs)
 
     def cdf(self, k: Any) -> Array:
         return self._at_each(lambda c, count: _tail(c, count, upper=False), arguments(k, "k"))

@@ -86,4 +86,7 @@ def _rise(column: str, values: list[Any]) -> Plain:
         step = 10.0 ** math.floor(math.log10(span / 2))
     size = f"{step:,.0f}" if step >= 1 and step.is_integer() else f"{step:.3g}"
     size += "" if days is None else " day" + "s" * (step != 1)
-    return Plain(f"{column}: a rise of {size}", f"A rise of {size} in {column}", step)
+    change = f"a rise of {size}"
+    if len(values) == 2:
+        change = f"{label_text(values[1])} against {label_text(values[0])}"
+    return Plain(f"{column}: {change}", f"A rise of {size} in {column}", step)

@@ -18,6 +18,8 @@ _BUDGET = 8e6
 _ROWS_A_PARAMETER = 25
 # The mean of a two-part family over groups is an integral, which costs about this many means.
 _INTEGRAL_COST = 16
+# Only so many blocks' results are held at once.
+_BLOCKS_A_ROUND = 256
 
 
 def summed_means(
@@ -73,8 +75,7 @@ def _at_draws(
         return present, adder @ link(predictions._means(raw, rows))
 
     blocks = slices(len(used), BLOCK_VALUES // raw.width)
-    # In rounds, so that only a few blocks' results are held at once.
-    for round_ in slices(len(blocks), 256):
+    for round_ in slices(len(blocks), _BLOCKS_A_ROUND):
         for present, values in threaded_map(block, blocks[round_]):
             found[present] += values
     return found

@@ -333,18 +333,23 @@ class RegressionFit(Result):
         has_effects = any(term.predictor == "mean" for term in self._estimate.layout.terms)
         return leave_out(self._effects.near_mode) if has_effects else None
 
+    def _needs_effects(self, groups: str) -> bool:
+        """Whether predictions for these `groups` read the fitted effects."""
+        return self._has_terms and groups == "own"
+
     def _draws(self, groups: str, parameters: Array) -> Draws:
         """With the effects, if `groups` needs them."""
-        if not self._has_terms:
-            return Draws(parameters.reshape(-1, parameters.shape[-1]))
-        return (
-            self._effects.draws if groups == "own" else Draws(self._effects.parameters(parameters))
-        )
+        if self._needs_effects(groups):
+            return self._effects.draws
+        if self._has_terms:
+            return Draws(self._effects.parameters(parameters))
+        return Draws(parameters.reshape(-1, parameters.shape[-1]))
 
     def _point(self, groups: str) -> Draws:
-        """The estimate as one draw, with the effects wherever `_draws` has them."""
-        draws = self._draws(groups, self._estimate.point)
-        return draws if draws.effects is None else self._effects.point
+        """The estimate, as one such draw."""
+        if self._needs_effects(groups):
+            return self._effects.point
+        return Draws(self._estimate.point[None])
 
     @property
     def _own_draws(self) -> Draws:

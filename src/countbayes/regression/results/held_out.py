@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from countbayes.errors import InputError
 from countbayes.numerics import Array
@@ -56,6 +57,8 @@ def read_counted(
         name = response.name
         frame = as_frame(new, expressions.variables(response.code))
         counts = expressions.evaluate(response.code, frame, {})
+    if not is_table(new):  # a bare matrix has no labels, so its companions go by position
+        counts, exposure, offset, weights = map(_unlabelled, (counts, exposure, offset, weights))
     predictions = predictions_for(fit, new, exposure, offset, groups).only()
     rows = predictions.rows
     size = len(rows.labels)
@@ -74,6 +77,10 @@ def read_counted(
         raise InputError("No row has a count, an exposure and all its covariates. Pass other rows.")
     warn_of_gaps(has_gap, rows.labels)
     return Counted(predictions, used, counts[used], weights[used], exposures[used])
+
+
+def _unlabelled(values: Any) -> Any:
+    return values.to_numpy() if isinstance(values, pd.Series) else values
 
 
 def _values(option: Any, table: Any, what: str) -> Any:

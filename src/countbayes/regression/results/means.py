@@ -28,7 +28,7 @@ _FIVE_NUMBERS = 5
 # Scenarios are stacked into tables of about this many rows, since each table has a fixed cost.
 _STACKED_ROWS = 100_000
 _FIX_SOME = "Give some columns fewer values with at=."
-_PASS_ROWS = "Pass the rows to average over as over=, or save the model with rows=True."
+_PASS_ROWS = "Pass the rows to average over as over=."
 
 
 class _Means(NamedTuple):
@@ -133,7 +133,10 @@ def contrasts(
         second = found.values[strata[part] * len(labels) + seconds[part]]
         ratio, difference = first / second, first - second
         table = uncertainty.summary(ratio if is_ratio else difference, is_positive=is_ratio)
-        return np.column_stack([table, uncertainty.probability_above_zero(np.log(ratio))])
+        table = np.column_stack([table, uncertainty.probability_above_zero(np.log(ratio))])
+        # The MLE of a level without events is 0, and says nothing of its own uncertainty.
+        table[~np.isfinite(np.log(ratio[:, 0])), 1:] = np.nan
+        return table
 
     numbers = map_rows(block, len(strata), found.values.shape[1])
     table = pd.DataFrame(numbers, columns=[*COLUMNS, "probability"])
@@ -217,16 +220,18 @@ def _names(by: Any, column: str) -> list[str]:
 def _fixed_values(fit: "RegressionFit", at: Any) -> dict[str, Levels]:
     if at is not None and not isinstance(at, Mapping):
         raise InputError("at takes a dict from columns to values, such as {'age': [30, 60]}.")
-    given = {} if at is None else at
-    fixed = {
-        scenarios.check_covariate(fit, name): Levels.given(name, given[name]) for name in given
-    }
-    for name, levels in fixed.items():
+    reader = fit._model.reader
+    fixed = {}
+    for name, values in (at or {}).items():
+        levels = fixed[name] = Levels.given(scenarios.check_covariate(fit, name), values)
         is_text = all(isinstance(value, str) for value in levels.values)
-        by_name = is_text and as_days(levels.values.to_series()) is None
-        if by_name and scenarios.is_banded(fit._model.reader, name):
-            bands = _default_levels(fit, name)
-            fixed[name] = levels._replace(values=bands.values[[*map(bands.place, levels.labels)]])
+        are_names = is_text and as_days(levels.values.to_series()) is None
+        is_grouping = any(name in groups.names for groups in reader.levels.values())
+        # A group may be new, but a factor's level or a band must be one of the model's.
+        is_factor = not is_grouping and scenarios.stated_levels(reader, name) is not None
+        if is_factor or (are_names and scenarios.is_banded(reader, name)):
+            known = _default_levels(fit, name)
+            fixed[name] = levels._replace(values=known.values[[*map(known.place, levels.labels)]])
     return fixed
 
 

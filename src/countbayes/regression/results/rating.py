@@ -35,9 +35,9 @@ _MOST_VALUES, _DECILES = 100, 11
 _HELD_VALUES = 4_000_000
 _FEWER_LEVELS = (
     "These columns' effects do not multiply, so each combination needs a row. Band the numbers "
-    "with cut(), or use fewer interactions and a family of one part."
+    "with cut(), or use fit.contrasts() for one column at a time."
 )
-_PASS_ROWS = "Pass the policies as data, or save the model with rows=True."
+_PASS_ROWS = "Pass the rows to list as data."
 
 
 @numerical
@@ -137,11 +137,12 @@ def _levels_and_bases(
     for name, values in frame.items():
         found = levels[name] = scenarios.levels_of(reader, values, exposure, _MOST_VALUES, _DECILES)
         sizes = np.bincount(found.codes, exposure)
+        is_number = scenarios.is_number(reader, values)
         if name in stated:
             bases[name] = found.place(stated[name])
-        elif is_largest:
+        elif is_largest and not (is_number and values.nunique() > len(sizes)):
             bases[name] = int(sizes.argmax())
-        elif scenarios.is_number(reader, values) and len(sizes) > 2:
+        elif is_number and len(sizes) > 2:
             bases[name] = int(np.searchsorted(sizes.cumsum(), sizes.sum() / 2))
         else:
             texts = [label_text(label) for label in found.labels.tolist()]

@@ -22,7 +22,7 @@ KINDS = ("quantile", "pearson", "deviance")
 _FAR_TAIL = 1e-9
 # The log mean that makes a count likeliest lies within this distance of the count's log.
 _SEARCHED = 20.0
-# Each step shrinks the search by the golden ratio, so these leave a millionth.
+# Each step shrinks the search by the golden ratio, so these leave it a millionth wide.
 _GOLDEN, _SEARCH_STEPS = (np.sqrt(5) - 1) / 2, 36
 
 
@@ -74,10 +74,11 @@ def fitted_means(fit: "RegressionFit") -> Array:
 
 
 def _quantile(fit: "RegressionFit", training: Training, rng: np.random.Generator) -> Array:
-    """The normal scores of the PIT values that `check` judges."""
+    """Normal scores of PIT values, from the distributions by which `check` judges the rows."""
     counts = training.problem.observed.counts
     judged = checks.Judged.of(training, fit._own_draws, fit._cavity)
-    uniform = rng.random(len(counts))
+    # A stream of its own: simulated covariates often come from the same small seed.
+    uniform = np.random.default_rng(rng.integers(2**63)).random(len(counts))
 
     def block(part: slice) -> Array:
         components, observed = judged.components(part), counts[part, None]

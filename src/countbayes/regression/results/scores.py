@@ -9,6 +9,7 @@ from scipy import special
 from countbayes.errors import check_limit, check_whole, tail_probabilities
 from countbayes.numerics import Array
 from countbayes.numerics.threads import numerical
+from countbayes.regression.results.checks import below_and_at
 from countbayes.regression.results.held_out import predicted, read_counted
 
 if TYPE_CHECKING:
@@ -52,14 +53,18 @@ def score(
         `actual` and the `expected` total; the `gini` index of the ranking by rate; the intervals'
         `coverage`; and the number of `rows` that were scored.
     """
-    tail_probabilities(level)
+    low_tail, high_tail = tail_probabilities(level)
     rows = read_counted(fit, new, counts, exposure, offset, weights, groups)
     means, distribution = predicted(fit, rows)
     counts, weights = rows.counts, rows.weights
     every_count = np.zeros(distribution.rows)
     every_count[rows.used] = counts
     logs = distribution.log_probability(every_count)[rows.used]
-    lower, upper = (bound[rows.used] for bound in distribution.interval(level))
+    # A count lies in its interval if its own probability overlaps the levels between the tails.
+    below, own = distribution._map_rows(
+        lambda c, at: np.column_stack(below_and_at(c, every_count[at, None]))
+    )[rows.used].T
+    is_covered = np.where(np.isnan(own), np.nan, (below + own >= low_tail) & (below < high_tail))
     is_whole = np.all(counts == np.floor(counts))
     scores = {
         "log_score": np.average(logs, weights=weights) if is_whole else np.nan,
@@ -67,7 +72,7 @@ def score(
         "actual": weights @ counts,
         "expected": weights @ means,
         "gini": gini(means / rows.exposure, weights * rows.exposure, weights * counts),
-        "coverage": np.average((lower <= counts) & (counts <= upper), weights=weights),
+        "coverage": np.average(is_covered, weights=weights),
         "rows": len(counts),
     }
     return pd.Series(scores, dtype=float)

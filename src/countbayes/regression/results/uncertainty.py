@@ -58,6 +58,8 @@ class Uncertainty:
             table[:, 0] = values[:, 0]
         elif self.groups == "average":  # exp(SD²/2) has too long a tail for a mean
             table[:, 0] = np.median(values[:, 1:], axis=1)
+        if is_positive:
+            table[(values[:, 0] == 0) | (values[:, 0] == np.inf), 1:] = np.nan
         return table
 
     def probability_above_zero(self, values: Array) -> Array:
