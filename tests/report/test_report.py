@@ -81,7 +81,7 @@ def test_a_regression_in_the_browser(claims, browse, tmp_path):
     fit = cb.regress("claims ~ age + urban + kind", claims, exposure="years", method="laplace")
     command = "countbayes regress <b>.csv"
     page = browse(cb.report(fit, tmp_path / "report.html", source=command))
-    assert_sound(page, [f"kind[T.{label}]" for label in LABELS])
+    assert_sound(page, [f"kind: {label} against !" for label in LABELS])
     ratio, lower, upper = fit.rate_ratios().loc["urban", ["estimate", "lower", "upper"]]
     assert (
         f"A rise of 1 in urban goes with a rate {100 * (ratio - 1):.0f}% higher: "
@@ -90,6 +90,19 @@ def test_a_regression_in_the_browser(claims, browse, tmp_path):
     assert "do not show cause" in page and f"countbayes {cb.__version__}" in page
     assert {command, "claims ~ age + urban + kind", "years"} <= set(texts(page, "dd"))
     assert set(fit.summary(priors=True)["prior"]) <= set(texts(page, "td"))
+
+
+def test_changes_have_a_sensible_size_and_levels_plain_names(claims, tmp_path):
+    rows = claims.assign(share=claims["age"] / 100, size=1 + 3 * claims["urban"])
+    formula = "claims ~ share + log(size) + C(region, contr.treatment('south')) + cut(agent, [5])"
+    fit = cb.regress(formula, rows, exposure="years", method="mle")
+    page, slopes = written(fit, tmp_path), fit.summary()["estimate"]
+    sentences = "\n".join(texts(page, "li"))
+    fall = 100 * (1 - np.exp(slopes["share"] / 10))
+    assert f"A rise of 0.1 in share goes with a rate {fall:.0f}% lower" in sentences
+    rise = 100 * (2 ** slopes["log(size)"] - 1)
+    assert f"A doubling of size goes with a rate {rise:.0f}% higher" in sentences
+    assert {"region: west against south", "agent: over 5 against up to 5"} <= set(texts(page, "td"))
 
 
 def test_a_shrinkage_in_the_browser(towns, browse, tmp_path):
