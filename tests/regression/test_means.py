@@ -262,3 +262,24 @@ def test_what_the_mle_cannot_know_has_no_interval(policies):
 def test_mistakes_name_their_cure(ask, complaint, mle):
     with pytest.raises(cb.InputError, match=complaint):
         ask(mle)
+
+
+def test_curves_and_series_keep_their_effects():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.integers(30, size=240), "t": np.arange(240) % 12})
+    rows["arm"] = rng.choice(["a", "b"], 240)
+    shape = np.sin(rows["x"] / 5) * np.where(rows["arm"] == "a", 1, -0.5)
+    rows["y"] = rng.poisson(np.exp(2 + shape + 0.4 * np.sin(rows["t"] / 2)))
+    options = {"family": "poisson", "method": "mle", "draws": 400}
+    fit = cb.regress("y ~ s(x, k=6, by=arm) + ar1(t)", rows, **options)
+    wanted = fit.expected(rows.assign(x=7), groups="average")["estimate"].mean()
+    assert fit.means("x", at={"x": 7})["estimate"].item() == pytest.approx(wanted)
+    table = fit.rating_table().set_index(["factor", "level"])["relativity"]
+    cells = rows["arm"] + " × " + rows["x"].astype(str)
+    factors = table["arm × x"][cells].to_numpy() * table["ar1(t)"][rows["t"].astype(str)].to_numpy()
+    np.testing.assert_allclose(table["base rate", ""] * factors, fit.predict(plug_in=True).mean())
+    gain = fit.log_likelihood - cb.regress("y ~ s(x, k=6, by=arm)", rows, **options).log_likelihood
+    assert fit.test("ar1(t)")["statistic"] == pytest.approx(2 * gain, rel=1e-4)
+    assert fit.test("s(x, k=6, by=arm)")["p_value"] < 1e-6
+    flat = cb.regress("y ~ s(x)", rows.assign(y=rng.poisson(5, 240)), **options)
+    assert flat.test("x")["p_value"] > 0.001

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from countbayes.numerics.threads import numerical
+from countbayes.regression.results import scenarios
 from countbayes.regression.results.fit import RegressionFit
 from countbayes.tables import expressions
 from countbayes.tables.dates import as_days
 from countbayes.tables.encoding import Encoder
-from countbayes.tables.formula import Factor
+from countbayes.tables.formula import TRENDS, Factor
 from countbayes.tables.grouping import label_text
 
 
@@ -46,6 +47,8 @@ def _comparisons(fit: RegressionFit) -> dict[str, Plain]:
         return {}
     terms = encoder.formula.terms
     uses = Counter(name for term in terms for f in term for name in expressions.variables(f.code))
+    for part in scenarios.parts_of(fit._model.reader, *TRENDS):
+        uses.update(scenarios.columns_of(part))
     found: dict[str, Plain] = {}
     for (factor,) in (term for term in terms if len(term) == 1):
         if all(uses[name] == 1 for name in expressions.variables(factor.code)):

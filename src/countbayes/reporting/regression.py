@@ -7,6 +7,7 @@ import pandas as pd
 from countbayes import plot
 from countbayes.errors import InputError
 from countbayes.plot import style
+from countbayes.regression.results import scenarios
 from countbayes.regression.results.fit import RegressionFit
 from countbayes.reporting import checks, content, parameters, plain_names, ratios
 from countbayes.reporting.content import Block, Content, Facts, number, percent
@@ -19,6 +20,9 @@ def describe(fit: RegressionFit, level: float) -> Content:
     summary, rate_ratios = fit.summary(level=level, priors=True), fit.rate_ratios(level=level)
     formula, others = fit.recipe.get("formula"), summary.iloc[len(rate_ratios) :]
     terms = [term for term in fit._estimate.layout.terms if term.predictor == "mean"]
+    terms = [
+        term for term in terms if term.kind in ("group", "spatial")
+    ]  # others are drawn as effects
     names = {layer: sd for t in terms for layer, sd in zip(t.layer_names, t.names, strict=False)}
     groups = {layer: others.loc[sd] for layer, sd in names.items()}
     plain_ratios, subjects = plain_names.rate_ratios(fit, level)
@@ -77,7 +81,8 @@ def _spread(name: str, sd: pd.Series, level: float) -> str:
 def _effects(fit: RegressionFit) -> list[Block]:
     blocks: list[Block] = []
     # Groups have a plot of their own, and a curve through their labels would mean nothing.
-    groups = {name for levels in fit._levels.values() for name in levels.names}
+    parts = scenarios.parts_of(fit._model.reader, "group", "spatial")
+    groups = {name for part in parts for name in part.columns}
     for column in [name for name in fit.covariates if name not in groups][:_MOST_PANELS]:
         with suppress(InputError):  # a fit to a matrix has no covariates to vary
             values = fit.effect(column).iloc[:, 0]

@@ -215,7 +215,9 @@ class RegressionFit(Result):
     def _levels(self) -> dict[str, pd.Index]:
         """By the name of each layer of effects."""
         terms, levels = self._estimate.layout.terms, self._model.reader.levels
-        return {name: levels[term.group] for term in terms for name in term.layer_names}
+        return {
+            name: term.levels(levels.get(term.group)) for term in terms for name in term.layer_names
+        }
 
     @cached_property
     @numerical
@@ -335,7 +337,7 @@ class RegressionFit(Result):
 
     def _needs_effects(self, groups: str) -> bool:
         """Whether predictions for these `groups` read the fitted effects."""
-        return self._has_terms and groups == "own"
+        return any(term.is_trend or groups == "own" for term in self._estimate.layout.terms)
 
     def _draws(self, groups: str, parameters: Array) -> Draws:
         """With the effects, if `groups` needs them."""

@@ -14,7 +14,7 @@ from countbayes.numerics.threads import map_rows, numerical, slices
 from countbayes.regression.results import averaging, scenarios
 from countbayes.regression.results.latent import GROUPS
 from countbayes.regression.results.scenarios import FEW_VALUES, Levels, Population
-from countbayes.regression.results.uncertainty import COLUMNS, Uncertainty
+from countbayes.regression.results.uncertainty import COLUMNS, Uncertainty, centred
 from countbayes.tables.dates import as_days
 
 if TYPE_CHECKING:
@@ -70,7 +70,8 @@ def means(
     total : bool
         Add the rows up at their own exposures, in place of averaging them at exposure 1.
     groups : {"average", "own", "typical"}, optional
-        As in `expected`. By default "average", or "own" if a column that is named gives groups.
+        As in `expected`. By default "average"; but "own" for a `total`, or if a column that is
+        named gives groups, areas or the times of `ar1`.
     level : float
         The probability inside the intervals.
 
@@ -181,7 +182,8 @@ def _standardise(
         raise InputError("A total adds up rows, so it cannot be taken with over='levels'.")
     groupings = scenarios.grouping_columns(reader)
     if groups is None:
-        groups = "own" if {column, *by, *fixed} & set(groupings) else "average"
+        is_named = bool({column, *by, *fixed} & scenarios.effect_columns(reader))
+        groups = "own" if is_named or total else "average"
     uncertainty = Uncertainty.of(fit, check_choice("groups", groups, GROUPS), level)
     ignored = [] if groups == "own" else groupings
     free = [name for name in reader.covariates if name not in (column, *fixed, *ignored)]
@@ -250,11 +252,15 @@ def _default_levels(fit: "RegressionFit", name: str) -> Levels:
 def _grid(fit: "RegressionFit", population: Population, splits: list[str]) -> Population:
     """Every combination of the factors' levels. A number with two values counts as a factor."""
     reader, weights = fit._model.reader, population.weights
+    times = {part.argument for part in scenarios.parts_of(reader, "ar1", "rw")}
     columns = {}
     for name, values in population.frame.items():
         scenarios.check_covariate(fit, name)
         if name in splits or not scenarios.is_number(reader, values) or values.nunique() <= 2:
             columns[name] = scenarios.levels_of(reader, values, weights)
+        elif name in times:  # a series has no level between its times
+            ordered = values.sort_values()
+            columns[name] = Levels.given(name, ordered.iloc[len(ordered) // 2])
         elif (days := as_days(values)) is not None:
             middle = pd.to_datetime(np.average(days, weights=weights), unit="D")
             columns[name] = Levels.given(name, middle)
@@ -309,7 +315,8 @@ def _evaluate(
         read = fit._model.reader.read(frame, exposure, needs_groups=needs_groups)
         predictions = fit._predictions_of(read, groups=uncertainty.groups)
         predictions = replace(predictions, marks_undetermined=True)
-        found.append(average(predictions, uncertainty, scenario * part_count + parts[row], weights))
+        sums = average(predictions, uncertainty, scenario * part_count + parts[row], weights)
+        found.append(centred(sums, predictions))
     values = np.concatenate(found).reshape(len(settings), part_count, -1).swapaxes(0, 1)
     if fit.method == "mle" and np.isnan(values[..., 0]).any():
         warn(

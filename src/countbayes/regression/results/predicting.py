@@ -18,6 +18,7 @@ from countbayes.regression.results import quadrature
 from countbayes.regression.results.effects import prior_draws
 from countbayes.regression.results.latent import GROUPS, Draws
 from countbayes.regression.results.prediction import Predictions, Raw
+from countbayes.regression.results.scenarios import effect_columns
 from countbayes.regression.results.thinning import thinned
 
 if TYPE_CHECKING:
@@ -134,7 +135,7 @@ def effect(
     profiles = fit._profiles
     if column not in profiles:
         raise InputError(f"The formula has no covariate {column!r}. {suggest(column, profiles)}")
-    is_grouping = any(column in levels.names for levels in fit._levels.values())
+    is_grouping = column in effect_columns(fit._model.reader)
     groups = groups or ("own" if is_grouping else fit._model.effect_groups)
     typical = {name: value for name, (value, _) in profiles.items()}
     grid = pd.DataFrame(typical | {column: profiles[column][1]})

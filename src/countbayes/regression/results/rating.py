@@ -13,15 +13,16 @@ from countbayes.errors import InputError, check_limit
 from countbayes.numerics import Array
 from countbayes.numerics.threads import numerical, slices
 from countbayes.regression.data.rows import Reader
+from countbayes.regression.model.problem import layers_of
 from countbayes.regression.results import scenarios
 from countbayes.regression.results.held_out import read_counted
 from countbayes.regression.results.predicting import row_means
 from countbayes.regression.results.scenarios import Levels, Population
-from countbayes.regression.results.uncertainty import Uncertainty
-from countbayes.regression.terms.grouped import Grouped
+from countbayes.regression.results.uncertainty import COLUMNS, Uncertainty, centred
 from countbayes.tables import expressions, writing
+from countbayes.tables.formula import TRENDS
 from countbayes.tables.frames import as_frame
-from countbayes.tables.grouping import label_text, match_levels
+from countbayes.tables.grouping import label_text
 from countbayes.tables.paths import expanded
 
 if TYPE_CHECKING:
@@ -77,10 +78,9 @@ def rating_table(
         writing.writer_for(expanded(path))
     population, events = _experience(fit, data)
     exposure = population.weights * population.exposure
-    unrated = {*scenarios.grouping_columns(reader), *scenarios.offset_columns(reader)}
-    rated = [name for name in reader.covariates if name not in unrated]
+    rated = scenarios.rated_columns(reader)
     levels, bases = _levels_and_bases(fit, population.frame[rated], exposure, base)
-    # Offsets' columns need some value, though the offsets themselves are then left out.
+    # The other columns need some value, though their effects and offsets are then left out.
     profile = population.frame.iloc[:1].reset_index(drop=True)
     profile = profile.assign(**{name: levels[name].values[[bases[name]]] for name in rated})
     blocks = [{name: levels[name] for name in names} for names in _blocks(fit, rated)]
@@ -167,7 +167,7 @@ def _blocks(fit: "RegressionFit", rated: list[str]) -> list[list[str]]:
         formula = encoder.formula
         terms = [{name for f in t for name in expressions.variables(f.code)} for t in formula.terms]
         joined += [set().union(*terms)] if kind == "zeros" else terms
-        joined += map(set, formula.groups)
+    joined += map(scenarios.columns_of, scenarios.parts_of(fit._model.reader, *TRENDS))
     blocks = [[name] for name in rated]
     for names in joined:
         touched = [block for block in blocks if names.intersection(block)]
@@ -197,22 +197,25 @@ def _rates(fit: "RegressionFit", uncertainty: Uncertainty, frame: pd.DataFrame) 
     predictions = fit._predictions_of(rows, groups=uncertainty.groups)
     predictions = replace(predictions, marks_undetermined=True)
     raws = map(predictions.raw, (uncertainty.centre, uncertainty.draws))
-    return np.hstack([row_means(predictions, raw) for raw in raws])
+    return centred(np.hstack([row_means(predictions, raw) for raw in raws]), predictions)
 
 
 def _group_rows(
     fit: "RegressionFit", frame: pd.DataFrame, exposure: Array, events: Array, level: float
 ) -> Iterator[pd.DataFrame]:
-    """Each group's effect on the rate, against a group whose effect is 0."""
-    terms = (term for term in fit._estimate.layout.terms if isinstance(term, Grouped))
-    for name in (name for term in terms if term.predictor == "mean" for name in term.layer_names):
-        levels = fit._levels[name]
-        effects = np.exp(fit.group_effects(name, level=level).iloc[:, :4].to_numpy())
-        codes = match_levels(frame[list(levels.names)], levels)
-        totals = _totals(codes, len(levels), exposure, events)
-        column, _, group = name.rpartition("|")
-        factor = f"{group}, for each unit of {column}" if column else name
-        yield _rows(factor, _joined(levels), totals, effects, False)
+    """The effect on the rate of each group, area or time, against one whose effect is 0."""
+    layout = fit._estimate.layout
+    layers = layers_of(layout, fit._model.reader.read(frame, 1)) if layout.terms else ()
+    for term, numbers in zip(layout.terms, layout.term_layers, strict=True):
+        if term.predictor != "mean" or term.is_trend:
+            continue
+        totals = _totals(layers[numbers[0]].codes, term.size, exposure, events)
+        for name in term.layer_names:
+            effects = fit.group_effects(name, level=level)
+            column, _, group = name.rpartition("|")
+            factor = f"{group}, for each unit of {column}" if column else name
+            relativities = np.exp(effects[COLUMNS].to_numpy())
+            yield _rows(factor, _joined(effects.index), totals, relativities, False)
 
 
 def _totals(codes: Array, count: int, exposure: Array, events: Array) -> Array:

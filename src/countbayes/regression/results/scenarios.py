@@ -1,7 +1,6 @@
 """What a comparison varies, and the rows over which it averages."""
 
 import math
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from countbayes.tables import expressions
 from countbayes.tables.columns import exposure_column, weights_column
 from countbayes.tables.dates import as_days
 from countbayes.tables.encoding import Encoder
-from countbayes.tables.formula import Factor
+from countbayes.tables.formula import TRENDS, Factor, Varying
 from countbayes.tables.frames import as_frame, column
 from countbayes.tables.grouping import label_text
 
@@ -92,6 +91,24 @@ def check_covariate(fit: "RegressionFit", name: Any) -> str:
 def grouping_columns(reader: Reader) -> list[str]:
     """Those that only name groups, and so matter only to a row's own effects."""
     return list(reader._with_own_groups(pd.DataFrame()).columns)
+
+
+def parts_of(reader: Reader, *kinds: str) -> list[Varying]:
+    """The formulas' terms with effects that are of these `kinds`."""
+    parts = (part for encoder in reader.encoders.values() for part in encoder.formula.varying)
+    return [part for part in parts if part.kind in kinds]
+
+
+def columns_of(part: Varying) -> set[str]:
+    """Those that choose a row's effect. A group's slopes only multiply it."""
+    arguments = () if part.kind == "group" else part.terms[0]
+    return {*part.columns, *(name for f in arguments for name in expressions.variables(f.code))}
+
+
+def effect_columns(reader: Reader) -> set[str]:
+    """Those that choose effects which `groups` can average over."""
+    parts = (part for encoder in reader.encoders.values() for part in encoder.formula.varying)
+    return set().union(*(columns_of(part) for part in parts if part.kind not in TRENDS))
 
 
 def fitted_population(fit: "RegressionFit", names: list[str], way_out: str) -> Population:
@@ -220,8 +237,10 @@ def crossed(columns: dict[str, Levels], way_out: str) -> pd.DataFrame:
     return pd.DataFrame(values, index=pd.RangeIndex(choices.shape[1]))
 
 
-def offset_columns(reader: Reader) -> list[str]:
-    """Those that enter nothing but offsets."""
-    formulas = [replace(encoder.formula, offsets=()) for encoder in reader.encoders.values()]
-    used = {name for formula in formulas for name in formula.covariates}
-    return [name for name in reader.covariates if name not in used]
+def rated_columns(reader: Reader) -> list[str]:
+    """Those that matter to a typical group: not through its effects or an offset alone."""
+    formulas = (encoder.formula for encoder in reader.encoders.values())
+    factors = [factor for formula in formulas for term in formula.terms for factor in term]
+    used = {name for factor in factors for name in expressions.variables(factor.code)}
+    used = used.union(*map(columns_of, parts_of(reader, *TRENDS)))
+    return [name for name in reader.covariates if name in used]

@@ -41,15 +41,15 @@ def test(fit: "RegressionFit", term: str | list[str]) -> pd.Series:
     term : str or list of str
         A term as the formula writes it, which is tested together with the interactions that
         contain it; a column, for all the terms that read it; a coefficient; or a term with
-        effects, such as "(1 | site)". Put "zeros:" or "dispersion:" before one of those formulas'
-        terms. A list is tested jointly.
+        effects, such as "(1 | site)" or "s(x)". Put "zeros:" or "dispersion:" before one of those
+        formulas' terms. A list is tested jointly.
 
     Returns
     -------
     Series
         The chi-squared `statistic`, its `df` and its `p_value`. Its name says which test was
-        used: the likelihood ratio for the MLE under the model's own errors and for terms with
-        effects, and otherwise Wald's, from the fit's covariance.
+        used: the likelihood ratio for the MLE under the model's own errors and for groups,
+        series and maps, and otherwise Wald's, from the fit's covariance.
     """
     names = list(term) if isinstance(term, list | tuple) else [term]
     if not names or not all(isinstance(name, str) for name in names):
@@ -58,6 +58,8 @@ def test(fit: "RegressionFit", term: str | list[str]) -> pd.Series:
     tested = _Tested(
         *(sorted({j for part in parts for j in part}) for parts in zip(*found, strict=True))
     )
+    if any(fit._estimate.layout.terms[number].kind == "s" for number in tested.terms):
+        return _wald_with_curves(fit, tested)
     if tested.terms or (fit.method == "mle" and fit._estimate.stretch is None):
         return _likelihood_ratio(fit, tested)
     return _wald(fit, tested.coefficients)
@@ -76,9 +78,8 @@ def _find(fit: "RegressionFit", text: str) -> _Tested:
         known = [":".join(f.name for f in term) for term in encoder.formula.terms if term]
     if text in layout.names and not layout.is_variance[layout.names.index(text)]:
         return _Tested([layout.names.index(text)], [])
-    for number, term in enumerate(layout.terms):
-        if term.predictor == kind and _layer_name(name, kind) in term.layer_names:
-            return _Tested([], [number])
+    if numbers := _matching_effects(fit, kind, name):
+        return _Tested([], numbers)
     known += [name for term in layout.terms for name in term.layer_names]
     raise InputError(f"The model has no term {text!r}. {suggest(text, known)}")
 
@@ -109,14 +110,51 @@ def _columns(fit: "RegressionFit", encoder: Encoder, numbers: list[int]) -> Iter
         yield from range(*(len(encoder.encode(no_rows, terms)[0]) for terms in (before, after)))
 
 
-def _layer_name(text: str, kind: str) -> str:
-    """The name under which `group_effects` knows a term that is written as `text`."""
-    inner = text.strip().removeprefix("(").removesuffix(")") if "|" in text else text
-    slopes, _, group = (part.strip() for part in inner.replace("||", "|").rpartition("|"))
-    group = quoting.unquote(group)
-    slope = slopes.rpartition("+")[2].strip()
-    name = group if slope in ("", "1") else f"{slope}|{group}"
-    return name if kind == "mean" else f"{kind}:{name}"
+def _matching_effects(fit: "RegressionFit", kind: str, text: str) -> list[int]:
+    """The numbers of the terms with effects that `text` names, or else of those of its column."""
+    terms = [
+        (j, term) for j, term in enumerate(fit._estimate.layout.terms) if term.predictor == kind
+    ]
+    text = _bare(text)
+    if "|" in text:  # named as in `group_effects`, by its last slope
+        slopes, _, group = (
+            text.removeprefix("(").removesuffix(")").replace("||", "|").partition("|")
+        )
+        slope = slopes.rpartition("+")[2]
+        text = group if slope == "1" else f"{slope}|{group}"
+    # A call's label has its options only where it needs them.
+    spellings = [text, re.sub(r",k=\d+", "", text), re.sub(r",\w+=[^()]*\)$", ")", text)]
+    for wanted in (*map(re.escape, spellings), rf"\w+\({re.escape(text)}(,.*)?\)"):
+        found = [
+            j
+            for j, term in terms
+            if any(re.fullmatch(term.prefix + wanted, _bare(name)) for name in term.layer_names)
+        ]
+        if found:
+            return found
+    return []
+
+
+def _wald_with_curves(fit: "RegressionFit", tested: _Tested) -> pd.Series:
+    """A curve enters along as many of its widest directions as it has degrees of freedom.
+
+    The penalty has all but fixed the others, which would only dilute the test (Wood 2013).
+    """
+    effects = fit._effects
+    draws = effects.draws
+    columns = [draws.parameters[:, tested.coefficients]]
+    for number in tested.terms:
+        term = fit._estimate.layout.terms[number]
+        if term.kind != "s":
+            raise InputError(
+                f"A curve cannot be tested with {term.layer_names[0]!r}. Test each alone."
+            )
+        curves = effects.of_layer(term.layer_names[0], draws)
+        axes = np.linalg.svd(curves - curves.mean(0), full_matrices=False)[2]
+        rank = np.clip(np.ceil(effects.degrees_of_freedom[number]), 1, term.width * term.size)
+        columns.append(curves @ axes[: int(rank)].T)
+    values = np.hstack(columns)
+    return _chi_squared(values.mean(0), np.atleast_2d(np.cov(values.T)), np.inf)
 
 
 def _wald(fit: "RegressionFit", coefficients: list[int]) -> pd.Series:
@@ -134,10 +172,16 @@ def _wald(fit: "RegressionFit", coefficients: list[int]) -> pd.Series:
         )
     shown = np.argsort(estimate.layout.order)[kept]
     covariance = estimate.covariance()[np.ix_(shown, shown)]
+    spare = np.inf if estimate.stretch is None else estimate.stretch.df
+    return _chi_squared(values[kept], covariance, spare)
+
+
+def _chi_squared(values: Array, covariance: Array, spare: float) -> pd.Series:
+    """Wald's test that the `values` are 0, where the covariance has `spare` degrees of freedom."""
+    df = len(values)
     sds = np.sqrt(covariance.diagonal())
-    z = values[kept] / sds
-    statistic = z @ linalg.pinvh(covariance / np.outer(sds, sds)) @ z if kept else 0.0
-    df, spare = len(kept), np.inf if estimate.stretch is None else estimate.stretch.df
+    z = values / sds
+    statistic = z @ linalg.pinvh(covariance / np.outer(sds, sds)) @ z if df else 0.0
     if spare == np.inf:
         return _result("Wald", statistic, df, special.chdtrc(df, statistic))
     if spare < df:

@@ -12,6 +12,7 @@ from countbayes.numerics import Array
 from countbayes.regression.methods.estimate import Estimate
 from countbayes.regression.methods.laplace import LaplaceEstimate
 from countbayes.regression.results.latent import Draws
+from countbayes.regression.results.prediction import Predictions
 
 if TYPE_CHECKING:
     from countbayes.regression.results.fit import RegressionFit
@@ -78,6 +79,13 @@ class Uncertainty:
         if is_positive:
             return np.column_stack([values[:, 0], values[:, 0] * sd, *np.exp(bounds)])
         return np.column_stack([values[:, 0], sd, *bounds])
+
+
+def centred(values: Array, predictions: Predictions) -> Array:
+    """A new group or time has no estimate, so the mean of the draws stands in for the centre."""
+    if predictions._shifts.has_new_own_levels:
+        values[:, 0] = values[:, 1:].mean(1)
+    return values
 
 
 def _sd(values: Array) -> Array:
