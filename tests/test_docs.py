@@ -137,8 +137,9 @@ def signature(name, value):
     is_options = dataclasses.is_dataclass(value) and inspect.isclass(value)
     if not (inspect.isfunction(value) or is_options):
         return name
-    parameters = inspect.signature(value).parameters.values()
-    bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    is_method = inspect.isfunction(value) and not name.startswith("cb.")
+    parameters = list(inspect.signature(value).parameters.values())[is_method:]
+    bare = [p.replace(annotation=p.empty) for p in parameters]
     return name + str(inspect.Signature(bare)).replace("'", '"')
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from countbayes.regression.api import regress, regress_matrix
     from countbayes.regression.data.dependence import Clustered, Serial
     from countbayes.regression.results.comparison import compare
+    from countbayes.regression.results.cross_validation import cross_validate
     from countbayes.regression.results.fit import RegressionFit
     from countbayes.reporting.page import report
     from countbayes.shrinkage import priors as rate_priors
@@ -42,6 +43,7 @@ __all__ = [
     "Serial",
     "ShrinkageFit",
     "compare",
+    "cross_validate",
     "laplace",
     "load",
     "mix_sqp",
@@ -79,6 +81,7 @@ _HOMES = {
     "RegressionFit": "regression.results.fit",
     "ShrinkageFit": "shrinkage.fit",
     "compare": "regression.results.comparison",
+    "cross_validate": "regression.results.cross_validation",
     "laplace": "inference.custom",
     "mix_sqp": "inference.mix_sqp",
     "read_table": "tables.reading",

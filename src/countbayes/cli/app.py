@@ -87,6 +87,34 @@ def predict(
 
 
 @app.command()
+def score(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A file written by --save.")],
+    file: File,
+    exposure: Annotated[
+        str | None, option("COLUMN", "The rows' exposure. Default: the model's own column.")
+    ] = None,
+    level: Level = 0.95,
+    printed: Printed = Format.table,
+    out: Out = None,
+    encoding: Encoding = "utf-8",
+    separator: Separator = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    keep_totals: KeepTotals = False,
+) -> None:
+    """Score a saved regression on held-out rows.
+
+    \b
+    countbayes score claims.cb this_year.csv
+    """
+    with guarded():
+        from countbayes.cli import files, scoring
+
+        source = files.Source(file, encoding, separator, decimal, sheet, keep_totals)
+        scoring.score(model, source, files.Output(printed, out, level), exposure=exposure)
+
+
+@app.command()
 def demo(seed: Annotated[int, option("N", "Another seed gives other data.")] = 0) -> None:
     """Run both jobs on simulated data, beside the truth."""
     with guarded():

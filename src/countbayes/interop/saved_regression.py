@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from countbayes.inference.chains import Chains
 from countbayes.inference.gaussian import Gaussian
@@ -68,7 +69,7 @@ def load_fit(saved: Saved) -> RegressionFit:
         family=family_named(saved["family"], reader.exposed_hurdle),
         reader=reader,
         prior=None if saved["prior"] is None else load_prior(saved["prior"]),
-        source=Source(usual=[Key(*key) for key in training["keys"]] if training else []),
+        source=_load_source(training, reader),
         **{name: saved[name] for name in _MODEL},
     )
     problem = None if training is None else _load_training(training, model, estimate.layout)
@@ -211,7 +212,28 @@ def _dump_training(fit: RegressionFit) -> Saved:
         pick(problem.observed, "counts", "weights", "response")
         | rows
         | {"predictors": predictors, "limits": limits, "keys": fit._model.source.usual()}
+        | {"covariates": _dump_covariates(fit._model.source.covariates())}
     )
+
+
+def _dump_covariates(frame: pd.DataFrame | None) -> Saved | None:
+    """Each column as codes and its distinct values."""
+    if frame is None:
+        return None
+    return {name: pd.factorize(values, sort=True) for name, values in frame.items()}
+
+
+def _load_source(training: Saved | None, reader: Reader) -> Source:
+    if training is None:
+        return Source(usual=[])
+    frame = None
+    if (columns := training["covariates"]) is not None:
+        taken = {
+            name: values.array.take(codes, allow_fill=True)
+            for name, (codes, values) in columns.items()
+        }
+        frame = pd.DataFrame(taken, training["labels"])
+    return Source(frame, (), [Key(*key) for key in training["keys"]], reader.covariates)
 
 
 def _load_training(saved: Saved, model: Model, layout: Layout) -> Problem:

@@ -28,6 +28,7 @@ from countbayes.regression.methods.family_choice import choose_family
 from countbayes.regression.methods.mle import LikelihoodEstimate
 from countbayes.regression.model.prior import Priors
 from countbayes.regression.model.problem import Problem
+from countbayes.regression.results.call import Call
 from countbayes.regression.results.description import Model, recipe
 from countbayes.regression.results.fit import RegressionFit
 from countbayes.regression.results.source import Source
@@ -104,6 +105,7 @@ def regress(
     and `rw(t)`, and a map `spatial(area)`, whose `neighbours` are the pairs of areas that touch.
     `data` may be a Dask DataFrame, whose rows then stay on its workers.
     """
+    call = Call.of(regress, "data", locals())
     options = _Options(
         family, prior, method, Plan(draws, chains, warmup), start, seed, errors, integration
     )
@@ -132,7 +134,8 @@ def regress(
     )
     keys = [*dependence.key_columns(errors).values(), exposure, weights]
     spoken_for = [*map(dependence.column_name, keys), *observations.reader.labelled]
-    source = Source(None if is_dask(data) else data, spoken_for)
+    covariates = observations.reader.covariates
+    source = Source() if is_dask(data) else Source(data, spoken_for, None, covariates, call)
     with progress.shown("Fitting"):
         return _fit(observations, options, given, source)
 
@@ -156,11 +159,12 @@ def regress_matrix(
     seed: Seed = None,
 ) -> RegressionFit:
     """`regress` for a dense or sparse design matrix. No intercept is added."""
+    call = Call.of(regress_matrix, "design", locals())
     options = _Options(family, prior, method, Plan(draws, chains, warmup), start, seed, errors)
     given = {"exposure": exposure, "offset": offset, "weights": weights}
     observations = observe_matrix(design, counts, exposure, weights, offset, **options.reading)
     with progress.shown("Fitting"):
-        return _fit(observations, options, given, Source())
+        return _fit(observations, options, given, Source(call=call))
 
 
 def _fit(

@@ -23,7 +23,7 @@ def describe(fit: RegressionFit, level: float) -> Content:
     terms = [
         term for term in terms if term.kind in ("group", "spatial")
     ]  # others are drawn as effects
-    names = {layer: sd for t in terms for layer, sd in zip(t.layer_names, t.names, strict=False)}
+    names = {layer: sd for t in terms for layer, sd in zip(t.effect_names, t.names, strict=False)}
     groups = {layer: others.loc[sd] for layer, sd in names.items()}
     plain_ratios, subjects = plain_names.rate_ratios(fit, level)
     findings = ratios.findings(plain_ratios, fit.covariates if formula else None, level, subjects)

@@ -104,7 +104,7 @@ class Encoder:
     def labelled(self) -> set[str]:
         """The columns whose values are used as labels."""
         factors = (factor for factor in self.formula.factors if factor.name in self.levels)
-        names = {name for factor in factors for name in expressions.variables(factor.code)}
+        names = {name for factor in factors for name in expressions.label_columns(factor.code)}
         return names.union(*self.formula.groups)
 
     def group_codes(self, frame: pd.DataFrame) -> dict[str, tuple[Array, pd.Index]]:

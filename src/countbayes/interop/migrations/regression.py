@@ -49,6 +49,8 @@ def from_format_2(kind: str, fit: Saved) -> Saved:
     ]
     if fit.get("effects") is not None:
         fit["effects"]["degrees_of_freedom"] = [np.nan] * len(terms)
+    if kind == "regression" and fit["training"] is not None:
+        fit["training"]["covariates"] = None
     return fit | {"surroundings": None} if kind == "adjusted" else fit
 
 

@@ -202,7 +202,7 @@ def _terms(reader: Reader, observed: Observed, stated: Collection[str]) -> tuple
         size = len(rows.levels[slopes.group]) if slopes.group else 1
         source = Source(formula, part, slopes, size, observed.row_weights, stated)
         terms.append(KINDS[part.kind].of(source))
-    named = [(name, term.kind) for term in terms for name in term.layer_names]
+    named = [(name, term.kind) for term in terms for name in term.effect_names]
     if twice := [pair for pair in dict.fromkeys(named) if named.count(pair) > 1]:
         name, kind = twice[0]
         cure = "To leave an intercept out of a term, write (0 + x | group)."

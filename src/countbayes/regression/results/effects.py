@@ -152,9 +152,9 @@ class Effects:
         layout = self.estimate.layout
         assert draws.effects is not None
         for term, at in zip(layout.terms, layout.effects, strict=True):
-            if name in term.layer_names:
+            if name in term.effect_names:
                 layers = draws.effects[:, at].reshape(len(draws.effects), term.width, term.size)
-                return term.user_effects(layers)[:, term.layer_names.index(name)]
+                return term.user_effects(layers)[:, term.effect_names.index(name)]
         raise KeyError(name)
 
     def table(self, name: str, level: float) -> pd.DataFrame:

@@ -216,7 +216,9 @@ class RegressionFit(Result):
         """By the name of each layer of effects."""
         terms, levels = self._estimate.layout.terms, self._model.reader.levels
         return {
-            name: term.levels(levels.get(term.group)) for term in terms for name in term.layer_names
+            name: term.levels(levels.get(term.group))
+            for term in terms
+            for name in term.effect_names
         }
 
     @cached_property

@@ -26,7 +26,7 @@ def term_lines(layout: Layout, degrees: list[float]) -> Iterator[str]:
     pairs = [(term, term.description(df)) for term, df in zip(terms, degrees, strict=True)]
     if groups := dict.fromkeys(f"{t.group} ({text})" for t, text in pairs if t.kind == "group"):
         yield f"Group effects: {', '.join(groups)}"
-    yield from (f"{t.layer_names[0]}: {text}" for t, text in pairs if t.kind != "group")
+    yield from (f"{t.effect_names[0]}: {text}" for t, text in pairs if t.kind != "group")
 
 
 def lines(fit: "RegressionFit") -> Iterator[str]:

@@ -210,7 +210,7 @@ def _group_rows(
         if term.predictor != "mean" or term.is_trend:
             continue
         totals = _totals(layers[numbers[0]].codes, term.size, exposure, events)
-        for name in term.layer_names:
+        for name in term.effect_names:
             effects = fit.group_effects(name, level=level)
             column, _, group = name.rpartition("|")
             factor = f"{group}, for each unit of {column}" if column else name

@@ -80,7 +80,7 @@ def _find(fit: "RegressionFit", text: str) -> _Tested:
         return _Tested([layout.names.index(text)], [])
     if numbers := _matching_effects(fit, kind, name):
         return _Tested([], numbers)
-    known += [name for term in layout.terms for name in term.layer_names]
+    known += [name for term in layout.terms for name in term.effect_names]
     raise InputError(f"The model has no term {text!r}. {suggest(text, known)}")
 
 
@@ -128,7 +128,7 @@ def _matching_effects(fit: "RegressionFit", kind: str, text: str) -> list[int]:
         found = [
             j
             for j, term in terms
-            if any(re.fullmatch(term.prefix + wanted, _bare(name)) for name in term.layer_names)
+            if any(re.fullmatch(term.prefix + wanted, _bare(name)) for name in term.effect_names)
         ]
         if found:
             return found
@@ -147,9 +147,9 @@ def _wald_with_curves(fit: "RegressionFit", tested: _Tested) -> pd.Series:
         term = fit._estimate.layout.terms[number]
         if term.kind != "s":
             raise InputError(
-                f"A curve cannot be tested with {term.layer_names[0]!r}. Test each alone."
+                f"A curve cannot be tested with {term.effect_names[0]!r}. Test each alone."
             )
-        curves = effects.of_layer(term.layer_names[0], draws)
+        curves = effects.of_layer(term.effect_names[0], draws)
         axes = np.linalg.svd(curves - curves.mean(0), full_matrices=False)[2]
         rank = np.clip(np.ceil(effects.degrees_of_freedom[number]), 1, term.width * term.size)
         columns.append(curves @ axes[: int(rank)].T)

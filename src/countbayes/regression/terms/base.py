@@ -126,7 +126,7 @@ class Term(ABC):
 
     @property
     @abstractmethod
-    def layer_names(self) -> list[str]:
+    def effect_names(self) -> list[str]:
         """Under which users ask for its effects."""
 
     @property

@@ -56,7 +56,7 @@ class Grouped(Term):
         return self.width
 
     @property
-    def layer_names(self) -> list[str]:
+    def effect_names(self) -> list[str]:
         return [self.prefix + label for label in self._labels]
 
     @property

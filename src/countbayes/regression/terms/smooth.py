@@ -93,7 +93,7 @@ class Smooth(Term):
         return int(self.coefficients.shape[1])
 
     @property
-    def layer_names(self) -> list[str]:
+    def effect_names(self) -> list[str]:
         return [self.prefix + self.label]
 
     @property

@@ -64,7 +64,7 @@ class Spatial(Term):
         return 2
 
     @property
-    def layer_names(self) -> list[str]:
+    def effect_names(self) -> list[str]:
         return [self.prefix + self.label]
 
     @property

@@ -94,7 +94,7 @@ class Temporal(Term):
         return 1
 
     @property
-    def layer_names(self) -> list[str]:
+    def effect_names(self) -> list[str]:
         return [self.prefix + self.label]
 
     @cached_property
