@@ -3,6 +3,7 @@
 from calibration.families import FAMILIES, FURTHER_FAMILIES
 from calibration.ranks import Cell
 from calibration.scenarios import SIZES, Scenario
+from calibration.terms import TermScenario
 
 # Many short chains in lockstep give nearly independent draws at the least cost. They are often too
 # short for `converged`, which asks for 400 effective draws where the ranks need 64.
@@ -50,6 +51,18 @@ def _slopes() -> list[Cell]:
     return [Cell(s, GROUP_MCMC, predicts=len(s.groups) == 1) for s in scenarios]
 
 
+def _terms() -> list[Cell]:
+    terms = ("s(t, k=8)", "s(t, period=12)", "ar1(t)", "rw(t)", "rw(t, order=2)", "spatial(area)")
+    scenarios = [TermScenario("poisson", "easy", (term,)) for term in terms]
+    scenarios += [
+        TermScenario("poisson", "sparse", ("s(t, k=8)",)),
+        TermScenario("poisson", "sparse", ("spatial(area)",)),
+        TermScenario("negative_binomial", "easy", ("ar1(t, by=g)",)),
+        TermScenario("zero_inflated_poisson", "easy", ("rw(t)",)),
+    ]
+    return [Cell(s, GROUP_MCMC, predicts=True) for s in scenarios]
+
+
 def _defaults() -> list[Cell]:
     """Lengths, chains and stopping are left to the library."""
     return [
@@ -67,5 +80,6 @@ PARTS = {
     "formulas": ("`zeros=` and `dispersion=` formulas", _formulas()),
     "groups": ("Group effects", _groups()),
     "slopes": ("Random slopes, and other families with groups", _slopes()),
+    "terms": ("Curves, series and maps", _terms()),
     "defaults": ("Default settings", _defaults()),
 }

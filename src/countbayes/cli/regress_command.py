@@ -45,6 +45,9 @@ def regress(
     ] = "auto",
     zeros: Annotated[str | None, option("FORMULA", 'The logit of a zero, as in "~ age".')] = None,
     dispersion: Annotated[str | None, option("FORMULA", 'Log theta, as in "~ region".')] = None,
+    neighbours: Annotated[
+        str | None, option("FILE", "For spatial(area): pairs of areas that touch, one pair a row.")
+    ] = None,
     errors: Annotated[
         str,
         option(
@@ -155,5 +158,5 @@ def regress(
             source, output, formula, question, prior=prior,
             method=method, exposure=exposure, weights=weights, family=family, zeros=zeros,
             dispersion=dispersion, errors=errors, draws=draws, chains=chains, warmup=warmup,
-            integration=integration, seed=seed,
+            integration=integration, neighbours=neighbours, seed=seed,
         )  # fmt: skip

@@ -7,6 +7,7 @@ from countbayes.cli import specs
 from countbayes.cli.columns import numbers
 from countbayes.cli.error_specs import parse_errors
 from countbayes.cli.files import Output, Source
+from countbayes.cli.neighbours import read_neighbours
 from countbayes.cli.regress_tables import Question
 from countbayes.cli.terminal import working
 from countbayes.tables.paths import expanded
@@ -22,12 +23,13 @@ def run(
     method: str,
     family: str,
     errors: str,
+    neighbours: str | None,
     **options: Any,
 ) -> None:
     from countbayes.cli.formulas import formula_columns  # only this command needs formulaic
 
-    held_out = [] if question.score is None else [expanded(question.score.source)]
-    output.check(source, *held_out)
+    inputs = [neighbours, question.score and question.score.source]
+    output.check(source, *(expanded(path) for path in inputs if path))
     options = {name: value for name, value in options.items() if value is not None}
     options.update(
         prior=specs.prior(prior), method=specs.method(method), family=specs.choice(family)
@@ -45,6 +47,8 @@ def run(
     data = source.read(kinds, others=others)
     if output.report is not None and not others:
         data = source.with_other_columns(data, kinds)  # its checks look for times and groups
+    if neighbours is not None:
+        options["neighbours"] = read_neighbours(neighbours, source)
     with working("Fitting"):
         fit = cb.regress(formula, data, **options)
         lines, table = question.answer(fit, data, output.level, options.get("seed"))

@@ -12,8 +12,9 @@ from countbayes.plot import style
 from countbayes.plot.parameters import A_FIT
 from countbayes.predictive import CountDistribution
 from countbayes.regression.results.fit import RegressionFit
+from countbayes.regression.results.scenarios import parts_of
 
-_MOST_BARS = 80
+_MOST_BARS, _MOST_CURVES = 80, 8
 
 
 def predictive(
@@ -65,19 +66,39 @@ def pit(fit: RegressionFit, *, bins: int = 10) -> Figure:
     return style.finish(axes)
 
 
-def effect(fit: RegressionFit, column: str, *, level: float = 0.95) -> Figure:
-    """The mean count as one covariate varies, as `fit.effect(column)` gives it."""
-    table = style.expect(fit, RegressionFit, A_FIT).effect(column, level=level)
-    values, name = table.iloc[:, 0], style.literal(column)
+def effect(
+    fit: RegressionFit, column: str, *, by: str | None = None, level: float = 0.95
+) -> Figure:
+    """The mean count as one covariate varies, as `fit.effect(column, by=by)` gives it.
+
+    A curve or a series that has one for each of a few levels is drawn for each, by default.
+    """
+    by = by or _own_series(style.expect(fit, RegressionFit, A_FIT), column)
+    table = fit.effect(column, by=by, level=level)
+    labels, table = table.iloc[:, :-4], table.iloc[:, -4:]
+    values, name = labels.iloc[:, -1], style.literal(column)
     mean = f"Mean count and {100 * level:g}% interval"
-    table = table.iloc[:, 1:]
-    if values.dtype.kind not in "iufM" or len(values) <= 10:
-        axes = style.interval_rows(table.set_axis(values), mean, name)
-    else:
-        axes = style.single(name, mean)
-        axes.fill_between(values, table["lower"], table["upper"], color=style.BLUE, alpha=0.2, lw=0)
-        axes.plot(values, table["estimate"], color=style.BLUE)
+    if values.dtype.kind not in "iufM" or values.nunique() <= 10:
+        rows = labels.astype(str).agg(", ".join, axis=1) if labels.shape[1] > 1 else values
+        return style.finish(style.interval_rows(table.set_axis(rows), mean, name))
+    axes = style.single(name, mean)
+    curves = table.groupby(labels.iloc[:, 0] if labels.shape[1] > 1 else np.zeros(len(table)))
+    check_limit("curves", len(curves), _MOST_CURVES, "Plot some of fit.effect() yourself.")
+    for position, (value, curve) in enumerate(curves):
+        look, at = style.line_style(position), values[curve.index]
+        axes.fill_between(at, curve["lower"], curve["upper"], color=look["color"], alpha=0.2, lw=0)
+        label = style.literal(f"{by} {value}") if len(curves) > 1 else None
+        axes.plot(at, curve["estimate"], label=label, **look)
     return style.finish(axes)
+
+
+def _own_series(fit: RegressionFit, column: str) -> str | None:
+    """The `by` of a curve or a series in `column`, if it has few enough levels to draw."""
+    reader = fit._model.reader
+    for part in parts_of(reader, "s", "ar1", "rw"):
+        if part.columns and part.argument == column:
+            return part.columns[0] if len(reader.levels[part.group]) <= _MOST_CURVES else None
+    return None
 
 
 def _one_row(whole: CountDistribution, row: int) -> CountDistribution:

@@ -1,6 +1,7 @@
 """The report's content for a regression."""
 
 from contextlib import suppress
+from typing import Any
 
 import pandas as pd
 
@@ -14,21 +15,23 @@ from countbayes.reporting.content import Block, Content, Facts, number, percent
 from countbayes.reporting.pictures import picture
 
 _MOST_PANELS, _MOST_LEVELS = 4, 40
+# These kinds of term are drawn level by level, and the others as effects of their columns.
+_BETWEEN_LEVELS = ("group", "spatial")
 
 
 def describe(fit: RegressionFit, level: float) -> Content:
     summary, rate_ratios = fit.summary(level=level, priors=True), fit.rate_ratios(level=level)
     formula, others = fit.recipe.get("formula"), summary.iloc[len(rate_ratios) :]
     terms = [term for term in fit._estimate.layout.terms if term.predictor == "mean"]
-    terms = [
-        term for term in terms if term.kind in ("group", "spatial")
-    ]  # others are drawn as effects
+    trends = [term for term in terms if term.kind not in _BETWEEN_LEVELS]
+    terms = [term for term in terms if term.kind in _BETWEEN_LEVELS]
     names = {layer: sd for t in terms for layer, sd in zip(t.effect_names, t.names, strict=False)}
     groups = {layer: others.loc[sd] for layer, sd in names.items()}
     plain_ratios, subjects = plain_names.rate_ratios(fit, level)
     findings = ratios.findings(plain_ratios, fit.covariates if formula else None, level, subjects)
     findings[1:1] = _scope(fit.family)
     findings += [_spread(name, row, level) for name, row in groups.items()]
+    findings += [_trend(term, others) for term in trends]
     plots = ratios.plots(plain_ratios, level) + (_effects(fit) if formula else [])
     for name in groups:
         plots += _group_plot(fit, name, level)
@@ -68,8 +71,30 @@ def _too_narrow(fit: RegressionFit) -> list[str]:
     return [fit._error_note] if fit._error_note and fit._estimate.stretch is None else []
 
 
-def _spread(name: str, sd: pd.Series, level: float) -> str:
+def _trend(term: Any, summary: pd.DataFrame) -> str:
+    sd, *correlation = (number(value) for value in summary.loc[term.names, "estimate"])
+    each = f", in each {term.group}" * bool(term.group)
+    if term.kind == "s":
+        return f"The rate follows a learned curve in {term.column}{each}."
+    if term.kind == "ar1":
+        return (
+            f"Along {term.column} the log rate wanders about its average{each}, with a standard "
+            f"deviation of {sd}. One step's correlation with the next is {correlation[0]}."
+        )
+    what = "log rate" if term.order == 1 else "log rate's slope"
+    return (
+        f"Along {term.column} the {what} drifts{each}, by steps with a standard deviation of {sd}. "
+        "The ratios allow for that drift."
+    )
+
+
+def _slope_and_group(name: str) -> tuple[str, str]:
     column, _, group = name.rpartition("|")
+    return column, group[len("spatial(") : -1] if group.startswith("spatial(") else group
+
+
+def _spread(name: str, sd: pd.Series, level: float) -> str:
+    column, group = _slope_and_group(name)
     what = f"the slope of {column}" if column else "the log rate"
     return (
         f"Between levels of {group}, {what} has a standard deviation of "
@@ -81,12 +106,15 @@ def _spread(name: str, sd: pd.Series, level: float) -> str:
 def _effects(fit: RegressionFit) -> list[Block]:
     blocks: list[Block] = []
     # Groups have a plot of their own, and a curve through their labels would mean nothing.
-    parts = scenarios.parts_of(fit._model.reader, "group", "spatial")
+    parts = scenarios.parts_of(fit._model.reader, *_BETWEEN_LEVELS)
     groups = {name for part in parts for name in part.columns}
-    for column in [name for name in fit.covariates if name not in groups][:_MOST_PANELS]:
+    trends = scenarios.parts_of(fit._model.reader, "s", "ar1", "rw")
+    shaped = {name for part in trends for name in scenarios.columns_of(part) - set(part.columns)}
+    others = [name for name in fit.covariates if name not in groups | shaped]
+    for column in [name for name in fit.covariates if name in shaped] + others[:_MOST_PANELS]:
         with suppress(InputError):  # a fit to a matrix has no covariates to vary
             values = fit.effect(column).iloc[:, 0]
-            if len(values) <= _MOST_LEVELS or pd.api.types.is_numeric_dtype(values):
+            if len(values) <= _MOST_LEVELS or values.dtype.kind in "iufM":
                 caption = (
                     f"The mean count at an exposure of 1 as {column} varies, with any other "
                     "covariates at their median or most common value."
@@ -100,7 +128,7 @@ def _group_plot(fit: RegressionFit, name: str, level: float) -> list[Block]:
         effects = fit.group_effects(name, level=level).sort_values("estimate", ascending=False)
     except InputError:  # saved without its rows
         return []
-    column, _, group = name.rpartition("|")
+    column, group = _slope_and_group(name)
     what = f"the slope of {column}" if column else "the log rate"
     caption, half = f"The effect of each level of {group} on {what}.", _MOST_LEVELS // 2
     if len(effects) > _MOST_LEVELS:

@@ -33,6 +33,11 @@ def as_days(values: pd.Series) -> Array | None:
     return np.asarray((in_utc(times).dt.tz_localize(None).to_numpy() - _EPOCH) / _DAY)
 
 
+def from_days(days: Array | None) -> pd.DatetimeIndex:
+    """The inverse of `as_days`, to the millisecond and in UTC."""
+    return pd.to_datetime(np.rint(np.asarray(days) * 86_400_000).astype(np.int64), unit="ms")
+
+
 def is_dated(values: pd.Series) -> bool:
     """Whether the column holds dates or times, as against durations or anything else."""
     times = _as_times(values.iloc[:FIRST_CELLS])

@@ -48,7 +48,20 @@ def read_map(neighbours: Any, keys: pd.DataFrame) -> Map:
     pairs = np.unique(pairs[(pairs[:, 0] >= 0) & (pairs[:, 0] != pairs[:, 1])], axis=0)
     if not len(pairs):
         raise InputError(f"In the neighbours no two areas touch. Use (1 | {name}) for no map.")
-    return Map(areas[order], pairs)
+    found = Map(areas[order], pairs)
+    _refuse_lost_pair(list(getattr(neighbours, "columns", ()))[:2], found)
+    return found
+
+
+def _refuse_lost_pair(header: list[Any], found: Map) -> None:
+    """A file without a header has its first pair taken for one."""
+    if len(header) == 2 and all(isinstance(name, str) for name in header):
+        pair = np.sort(match_levels(pd.DataFrame({found.areas.name: header}), found.areas))
+        if pair[1] < len(found.areas) and not (found.pairs == pair).all(1).any():
+            raise InputError(
+                f"The neighbours' columns are named {listed(header)}, which are areas too. If they "
+                "are the first pair, put a header such as 'area,neighbour' above them."
+            )
 
 
 def _like(labels: pd.Series, own: pd.Index) -> pd.Series:
@@ -75,7 +88,7 @@ def _pairs(neighbours: Any) -> tuple[pd.Series, pd.Series]:
         raise InputError(f"The neighbours hold no pairs. {_FORMS}")
     if table.shape[1] > 2 and table.iloc[:, 1:3].isin([0, 1]).all(axis=None):
         raise InputError(f"The neighbours look like a matrix of 0 and 1. {_FORMS}")
-    return table.iloc[:, 0].astype(object), table.iloc[:, 1].astype(object)
+    return table.iloc[:, 0].astype(object), table.iloc[:, 1].astype(object).replace("", None)
 
 
 def _others(area: Any, near: Any) -> list[Any]:

@@ -40,7 +40,10 @@ def advice(failed: list[str]) -> Iterator[str]:
     """What to do about those of the `failed` checks that are of dependence."""
     for check in failed:
         if (name := check.removeprefix(_SERIAL)) != check:
-            yield f"Rows depend on earlier ones along {name}: use errors=cb.Serial({name!r})."
+            yield (
+                f"Rows depend on earlier ones along {name}: add rw({name}) or ar1({name}) to the "
+                f"formula, or use errors=cb.Serial({name!r})."
+            )
         elif (name := check.removeprefix(_WITHIN)) != check and _SERIAL + name not in failed:
             yield (
                 f"Rows with the same {name} are alike: add (1 | {name}) to the formula, or use "

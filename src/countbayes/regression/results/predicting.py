@@ -126,21 +126,30 @@ def prior_predict(
 
 @numerical
 def effect(
-    fit: "RegressionFit", column: str, *, level: float = 0.95, groups: str | None = None
+    fit: "RegressionFit",
+    column: str,
+    *,
+    by: str | None = None,
+    level: float = 0.95,
+    groups: str | None = None,
 ) -> pd.DataFrame:
     """The mean count at exposure 1 as `column` varies, the others at their median or mode.
 
+    With `by`, there is a curve for each value of that column.
     `groups` is as in `expected`; by default "average", or "own" if `column` names groups.
     """
     profiles = fit._profiles
-    if column not in profiles:
-        raise InputError(f"The formula has no covariate {column!r}. {suggest(column, profiles)}")
-    is_grouping = column in effect_columns(fit._model.reader)
+    varied = [column] if by is None or by == column else [by, column]
+    for name in varied:
+        if name not in profiles:
+            raise InputError(f"The formula has no covariate {name!r}. {suggest(name, profiles)}")
+    is_grouping = bool(set(varied) & effect_columns(fit._model.reader))
     groups = groups or ("own" if is_grouping else fit._model.effect_groups)
     typical = {name: value for name, (value, _) in profiles.items()}
-    grid = pd.DataFrame(typical | {column: profiles[column][1]})
+    crossed = pd.MultiIndex.from_product([profiles[name][1] for name in varied], names=varied)
+    grid = pd.DataFrame(typical | dict(crossed.to_frame(index=False).items()))
     means = expected(fit, grid, exposure=1, level=level, groups=groups)
-    return pd.concat([grid[[column]], means], axis=1)
+    return pd.concat([grid[varied], means], axis=1)
 
 
 def suits_quadrature(fit: "RegressionFit") -> bool:

@@ -14,6 +14,7 @@ from countbayes.numerics import Array
 from countbayes.regression.data.design import membership
 from countbayes.regression.data.term_columns import Slopes
 from countbayes.regression.priors.densities import Density
+from countbayes.tables.dates import from_days
 from countbayes.tables.formula import TRENDS, Formula, Varying
 
 # A complex step gives a derivative without the cancellation of a difference.
@@ -212,5 +213,5 @@ def derivatives(function: Any, hyperparameters: Array) -> Array:
 def shown_values(values: Array, name: str, *, is_date: bool) -> pd.Index:
     """A column's numbers as users wrote them: days as dates, and whole numbers as such."""
     if is_date:
-        return pd.to_datetime(np.rint(values * 86_400_000).astype(np.int64), unit="ms").rename(name)
+        return from_days(values).rename(name)
     return pd.Index(values if (values % 1).any() else values.astype(np.int64), name=name)
