@@ -136,3 +136,19 @@ def test_an_adjusted_fit_follows_the_later_covariates(tmp_path):
 def test_refusals(fit, call, message):
     with pytest.raises(cb.InputError, match=message):
         call(fit)
+
+
+def test_both_thresholds_give_each_sides_own_list():
+    districts = cb.simulate.districts(seed=1)
+    fit = cb.shrink(districts["cases"], districts["expected"], prior="gamma")
+    both = fit.flag(above=1.2, below=0.9)
+    for side, rate in {"above": 1.2, "below": 0.9}.items():
+        wanted = fit.flag(**{side: rate}).query("flagged")
+        assert len(wanted)
+        pd.testing.assert_frame_equal(both[both["side"] == side].drop(columns="side"), wanted)
+    assert (both["flagged"] == (both["side"] != "")).all()
+    dask, frames = map(pytest.importorskip, ["dask", "dask.dataframe"])
+    with dask.config.set(scheduler="synchronous"):
+        parts = frames.from_pandas(districts, 2)
+        lazy = cb.shrink(parts["cases"], parts["expected"], prior="gamma")
+        assert list(lazy.flag(above=1.2, below=0.9).compute()["side"]) == list(both["side"])

@@ -17,27 +17,26 @@ from countbayes.shrinkage.likelihood import (
     positive_probability,
     row_shapes,
 )
-from countbayes.shrinkage.rows import Rows
+from countbayes.shrinkage.rows import COMPONENTS, Rows, Truncation
 
 _TAIL = 0.025
 
 
 def goodness_of_fit(
-    prior: Gammas, rows: Rows, truncated: bool, shape_factors: Array | None = None
+    prior: Gammas, rows: Rows, truncated: Truncation, shape_factors: Array | None = None
 ) -> pd.DataFrame:
     """Tests on the smallest count and on the non-randomised PIT of Czado, Gneiting and Held (2009).
 
     The prior was fitted to the same rows, so the p-values err on the large side.
     """
-    counts, exposure, weights = rows
+    counts, _, weights = rows
     if np.any(counts != np.floor(counts)):
         raise InputError("check() needs whole counts: fractional ones have no probabilities.")
-    total, smallest = weights.sum(), float(truncated)
-    seen = positive_probability(prior, exposure) if truncated else 1.0
-    lowest = np.full(rows.size, smallest)
-    at_smallest = np.exp(log_marginal(prior, lowest, exposure, shape_factors)) / seen
-    mass = np.maximum(np.exp(log_marginal(prior, counts, exposure, shape_factors)) / seen, 1e-15)
-    below = np.clip(1 - _upper_tail(prior, rows, shape_factors) / seen - mass, 0, 1 - 1e-15)
+    total = weights.sum()
+    smallest = 1.0 if truncated else 0.0
+    at_smallest, mass, above = _probabilities(prior, rows, truncated, shape_factors)
+    mass = np.maximum(mass, 1e-15)
+    below = np.clip(1 - above - mass, 0, 1 - 1e-15)
 
     def pit_below(level: float) -> float:
         return float(weights @ np.clip((level - below) / mass, 0, 1))
@@ -62,6 +61,23 @@ def goodness_of_fit(
     }
     frame = pd.DataFrame.from_dict(table, "index", columns=["observed", "expected", "p_value"])
     return frame.assign(passed=frame["p_value"] >= 0.01).rename_axis("check")
+
+
+def _probabilities(
+    prior: Gammas, rows: Rows, truncated: Truncation, shape_factors: Array | None
+) -> Array:
+    """Of the smallest possible count, of each row's own, and of a higher one: shape (3, row)."""
+    if truncated == COMPONENTS:
+        alone = (prior.take([k])._replace(weights=np.ones(1)) for k in range(len(prior.weights)))
+        each = (_probabilities(gamma, rows, True, shape_factors) for gamma in alone)
+        return np.asarray(sum(w * part for w, part in zip(prior.weights, each, strict=True)))
+    smallest = np.full(rows.size, 1.0 if truncated else 0.0)
+    masses = [
+        np.exp(log_marginal(prior, counts, rows.exposure, shape_factors))
+        for counts in (smallest, rows.counts)
+    ]
+    seen = positive_probability(prior, rows.exposure) if truncated else 1.0
+    return np.asarray(np.array([*masses, _upper_tail(prior, rows, shape_factors)]) / seen)
 
 
 def _upper_tail(prior: Gammas, rows: Rows, shape_factors: Array | None) -> Array:

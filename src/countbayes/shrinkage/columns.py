@@ -17,12 +17,16 @@ from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import numerical, slices, threaded_map
 from countbayes.results import Result
 from countbayes.shrinkage.column_matrix import (
+    annotated_matrix,
     check_entries,
+    checked_exposure,
     checked_matrix,
     column_rows,
     lazy_column,
 )
 from countbayes.shrinkage.fit import ShrinkageFit
+from countbayes.shrinkage.gammas import Gammas
+from countbayes.shrinkage.likelihood import map_posteriors
 from countbayes.shrinkage.lockstep import Chunk, ColumnFit, Lockstep
 from countbayes.shrinkage.mixture import GammaMixture
 from countbayes.shrinkage.priors import NAMED, ExponentialMixture, Gamma, RatePrior, resolve
@@ -36,8 +40,9 @@ from countbayes.shrinkage.shrink import unit_shards, whole
 from countbayes.tables import columns as checked
 from countbayes.tables.dask_input import column_blocks
 from countbayes.tables.frames import is_dask
+from countbayes.tables.single_cell import is_annotated, read_annotated
 
-_MOST_MEANS = 250_000_000
+_MOST_VALUES = 250_000_000
 """Two gigabytes."""
 _BATCH = 64
 """Tasks between reports of progress."""
@@ -49,6 +54,7 @@ class ColumnFits(Result):
 
     names: pd.Index
     exposure: Array
+    """For each row, or for each entry."""
     _labels: pd.Index | None
     _matrix: Any
     """CSC, or the Dask array."""
@@ -86,14 +92,37 @@ class ColumnFits(Result):
         if is_dask(self._matrix):
             units = unit_shards(*lazy_column(self._matrix, column, self.exposure), None, False)
         else:
-            rows = column_rows(self._matrix, column, self.exposure)
-            units = Shards(Collapsed.of(rows, self._labels))
+            units = Shards(Collapsed.of(self._rows(column), self._labels))
         fit: ShrinkageFit = whole(units.derive(ShrinkageFit.of, self._family, found))
         return fit
 
     @numerical
     def posterior_means(self, columns: Any = None) -> pd.DataFrame:
-        """Each row's posterior mean rate in the chosen columns, by default all; NaN if failed."""
+        """Each row's posterior mean rate.
+
+        Parameters
+        ----------
+        columns : names or positions, optional
+            By default, all. Only these are made dense.
+
+        Returns
+        -------
+        DataFrame
+            Of shape (rows, chosen columns); NaN in a column that failed.
+        """
+        return self._posteriors(Gammas.mean, columns)
+
+    @numerical
+    def posterior_sds(self, columns: Any = None) -> pd.DataFrame:
+        """Each row's posterior SD of the rate, in the form of `posterior_means`."""
+        return self._posteriors(Gammas.std, columns)
+
+    @numerical
+    def posterior_mean_logs(self, columns: Any = None) -> pd.DataFrame:
+        """Each row's posterior mean of the log rate, in the form of `posterior_means`."""
+        return self._posteriors(Gammas.mean_log, columns)
+
+    def _posteriors(self, statistic: Callable[[Gammas], Array], columns: Any) -> pd.DataFrame:
         columns = range(len(self)) if columns is None else columns
         several = isinstance(columns, Iterable) and not isinstance(columns, str)
         chosen = list(columns) if several else [columns]
@@ -101,12 +130,32 @@ class ColumnFits(Result):
             raise InputError("Give names or positions of columns; for a mask, fits.names[mask].")
         positions = [self._position(column) for column in chosen]
         values = len(self.exposure) * len(positions)
-        check_limit("values (rows × columns)", values, _MOST_MEANS, "Choose fewer columns.")
-        means = np.full((len(positions), len(self.exposure)), np.nan)
-        for place, position in enumerate(positions):
-            if not np.isnan(self._fits[position].mean):
-                means[place] = np.asarray(self[position].posterior.mean())
-        return pd.DataFrame(means.T, self._labels, self.names[positions], copy=False)
+        check_limit("values (rows × columns)", values, _MOST_VALUES, "Choose fewer columns.")
+        table = np.full((len(positions), len(self.exposure)), np.nan)
+
+        def fill(place: int) -> None:
+            position = positions[place]
+            if np.isnan(self._fits[position].mean):
+                return
+            prior = self._fits[position].estimate().prior
+            counts, exposure, _ = self._rows(position)
+            table[place] = map_posteriors(
+                statistic, prior.as_gammas(), counts, exposure, prior.trend
+            )
+
+        if is_dask(self._matrix):  # its own scheduler does the work
+            for place in range(len(positions)):
+                fill(place)
+        else:
+            threaded_map(fill, range(len(positions)))
+        return pd.DataFrame(table.T, self._labels, self.names[positions], copy=False)
+
+    def _rows(self, position: int) -> Rows:
+        """One column, in this process."""
+        if not is_dask(self._matrix):
+            return column_rows(self._matrix, position, self.exposure)
+        counts, _, _ = checked_matrix(self._matrix[:, position : position + 1].compute())
+        return column_rows(counts, 0, self.exposure)
 
     @property
     def converged(self) -> bool:
@@ -131,29 +180,49 @@ class ColumnFits(Result):
 @numerical
 def shrink_columns(
     matrix: Any,
-    exposure: Any = 1,
+    exposure: Any = None,
     *,
+    layer: str | None = None,
     prior: str | RatePrior | GammaMixture = "shared",
     progress: bool | Callable[[int, int], None] | None = None,
 ) -> ColumnFits:
-    """Shrink the rates in each column of a dense or sparse matrix; rows share `exposure`.
+    """Shrink the rates in each column of a matrix.
 
-    By default each column's rates follow a gamma, and the columns share what they say about its
-    shape. Any other `prior` is fitted to each column alone, as by `shrink`. `progress` is a
-    function of (columns done, columns), or says whether to draw a bar on standard error. By default
-    a bar is drawn for many columns in a terminal. The columns of a Dask array are fitted on its
-    workers.
+    Parameters
+    ----------
+    matrix : array, frame, sparse matrix, AnnData or path
+        Counts of shape (rows, columns). A path names an .h5ad file or a 10x folder. The columns
+        of a Dask array are fitted on its workers.
+    exposure : float, array or str, optional
+        Of shape (rows,) or (rows, columns); for AnnData, also a column of `obs`. By default it is
+        each cell's total count for AnnData and paths, and otherwise 1.
+    layer : str, optional
+        The layer of an AnnData object or file that holds the counts, if `X` does not.
+    prior : str, RatePrior or GammaMixture
+        By default each column's rates follow a gamma, and the columns share what they say about
+        its shape. Any other prior is fitted to each column alone, as by `shrink`.
+    progress : bool or function, optional
+        A function of (columns done, columns), or whether to draw a bar on standard error. By
+        default a bar is drawn for many columns in a terminal.
     """
     family = _family(prior)
     blocks: Shards[Any]
+    if not is_annotated(matrix):
+        exposure = 1 if exposure is None else exposure
+        if layer is not None:
+            raise InputError("Only an AnnData object or file has layers. Leave layer out.")
     if is_dask(matrix):
         blocks = column_blocks(matrix)
         counts, names, labels = matrix, pd.RangeIndex(matrix.shape[1]), None
         exposure = checked.exposure_column(exposure, counts.shape[0], labels)
         blocks = blocks.derive(_checked_block, exposure)
     else:
-        counts, names, labels = checked_matrix(matrix)
-        exposure = checked.exposure_column(exposure, counts.shape[0], labels)
+        if is_annotated(matrix):
+            source = read_annotated(matrix, layer)
+            counts, names, labels, exposure = annotated_matrix(source, exposure)
+        else:
+            counts, names, labels = checked_matrix(matrix)
+        exposure = checked_exposure(exposure, counts.shape, names, labels)
         check_entries(counts, exposure, names, labels)
         blocks = Shards(counts)
     with _reporter(progress, len(names)) as report:
@@ -193,7 +262,7 @@ def _fit_shared(
     profiled: Profiled, evidence: Evidence, report: Callable[[int], None]
 ) -> list[list[Any]]:
     """Each column's fit, and whether it is all zero; lists, so that adding blocks joins them."""
-    totals = np.concatenate([found.totals for _, found in profiled.chunks])
+    totals = np.concatenate([found.totals for _, found, _ in profiled.chunks])
     return [profiled.fits(evidence, report), (totals == 0).tolist()]
 
 
@@ -220,6 +289,8 @@ def _tasks(
     def one_by_one(columns: Array) -> dict[int, ColumnFit]:
         return {column: alone(column) for column in columns}
 
+    if exposure.ndim == 2:
+        return [partial(one_by_one, column) for column in np.arange(counts.shape[1])[:, None]]
     nonzeros = np.diff(counts.indptr)
     empty, filled = np.flatnonzero(nonzeros == 0), np.flatnonzero(nonzeros)
     tasks: list[Callable[[], dict[int, ColumnFit]]] = []

@@ -19,7 +19,7 @@ from countbayes.predictive import CountDistribution
 from countbayes.results import Result
 from countbayes.shrinkage import before_after, checks
 from countbayes.shrinkage.before_after import Later
-from countbayes.shrinkage.flags import NullModel, Threshold, q_values
+from countbayes.shrinkage.flags import NullModel, Threshold, either_side, q_values
 from countbayes.shrinkage.gammas import Gammas
 from countbayes.shrinkage.likelihood import factors_of, positive_probability, total_log_likelihood
 from countbayes.shrinkage.mixture import GammaMixture
@@ -29,7 +29,7 @@ from countbayes.shrinkage.priors.base import Estimate
 from countbayes.shrinkage.priors.fixed import Fixed
 from countbayes.shrinkage.ranks import rank_summary
 from countbayes.shrinkage.ratio import ratio_summary
-from countbayes.shrinkage.rows import Collapsed, Rows
+from countbayes.shrinkage.rows import COMPONENTS, Collapsed, Rows, Truncation
 from countbayes.shrinkage.sample import Sample
 from countbayes.shrinkage.spread import spread
 from countbayes.tables.columns import (
@@ -43,6 +43,8 @@ from countbayes.tables.grouping import match_levels
 
 _EBGM_QUANTILES = [0.05, 0.95]
 """Those that EB05 and EB95 are named after."""
+SIGNAL_EB05 = 2.0
+"""By custom in drug safety, a pair with an EB05 of at least this is a signal."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,7 +56,7 @@ class ShrinkageFit(Result):
     weights: Array
     labels: pd.Index | None
     family: str
-    truncated: bool
+    truncated: Truncation
     posterior: RatePosterior
     _informative: Rows
     """The distinct rows that say something about the prior."""
@@ -70,7 +72,7 @@ class ShrinkageFit(Result):
         units: Collapsed,
         family: str,
         found: Estimate,
-        truncated: bool = False,
+        truncated: Truncation = False,
         reference: float | None = None,
         names: ColumnNames = UNNAMED,
     ) -> "ShrinkageFit":
@@ -134,7 +136,7 @@ class ShrinkageFit(Result):
         """Of these rows alone, where the prior may have been learned from other partitions too."""
         return total_log_likelihood(*self._model())
 
-    def _model(self) -> tuple[Gammas, Rows, bool, Array | None]:
+    def _model(self) -> tuple[Gammas, Rows, Truncation, Array | None]:
         """The prior, the informative rows, whether they are truncated, and their shape factors."""
         factors = factors_of(self._shape_factors, self.posterior._distinct.is_informative())
         return self.prior.as_gammas(), self._levelled(), self.truncated, factors
@@ -173,7 +175,7 @@ class ShrinkageFit(Result):
 
     def _spread_of(self, parts: "Shards[ShrinkageFit]", level: float) -> pd.Series:
         sample = Sample.of(parts.derive(attrgetter("_informative")))
-        return spread(sample, self.prior.as_gammas(), self.truncated, level)
+        return spread(sample, self.prior.as_gammas(), bool(self.truncated), level)
 
     @numerical
     def conditional_log_likelihood(self, rates: Any = None) -> float:
@@ -381,10 +383,12 @@ class ShrinkageFit(Result):
 
     def _heading(self, rows: int, log_likelihood: float, reference: float) -> list[str]:
         origin = "the population's" if self._given_reference is None else "as given"
-        kind = "zero-truncated " * self.truncated
+        kind = "zero-truncated " if self.truncated else ""
+        manner = ", each gamma truncated" if self.truncated == COMPONENTS else ""
         gap = "" if self.optimality_gap is None else f" (within {self.optimality_gap:.1g} of best)"
         return [
-            f"Shrinkage of {rows:,} {kind}Poisson rate{'s' * (rows != 1)}, {self.family} prior",
+            f"Shrinkage of {rows:,} {kind}Poisson rate{'s' * (rows != 1)}, {self.family} prior"
+            + manner,
             f"Prior mean {self.prior.mean():.4g}, SD {self.prior.std():.4g}; "
             f"log-likelihood {log_likelihood:.3f}{gap}",
             *self.prior.trend.heading(),
@@ -399,15 +403,22 @@ class ShrinkageFit(Result):
         """Flag the most rows beyond a threshold whose expected share of errors is within `fdr`.
 
         `probability` is that of lying strictly beyond it, allowing that rows may lie exactly on
-        it; `q_value` is the smallest `fdr` that flags the row. Every row is returned.
+        it; `q_value` is the smallest `fdr` that flags the row. Every row is returned. Given both
+        thresholds, each has its own list, and `side` says which one a flagged row is on.
         """
         fdr = check_between("fdr", fdr, 0, 1)
-        threshold = Threshold.of(above, below)
+        sides = [self._flags(threshold, fdr) for threshold in Threshold.each(above, below)]
+        return self._flag_frame(*sides)
+
+    def _flag_frame(self, *sides: dict[str, Array]) -> pd.DataFrame:
+        return self._frame(**(sides[0] if len(sides) == 1 else either_side(*sides)))
+
+    def _flags(self, threshold: Threshold, fdr: float) -> dict[str, Array]:
         probability = self._beyond(threshold, self._null_model(Shards(self), threshold.rate))
         q_value = q_values(probability, self.weights)
         flagged = q_value <= fdr
         threshold.query(flagged.sum(), len(flagged), self.reference, self._SCALE)
-        return self._frame(probability=probability, q_value=q_value, flagged=flagged)
+        return {"probability": probability, "q_value": q_value, "flagged": flagged}
 
     @cached_property
     def _null_models(self) -> dict[float, NullModel]:
@@ -421,7 +432,7 @@ class ShrinkageFit(Result):
         known = self._null_models if parts.is_local else {}
         if rate not in known:
             sample = Sample.of(parts.derive(attrgetter("_informative")))
-            known[rate] = NullModel.fit(sample, rate, self.truncated, self.prior.trend)
+            known[rate] = NullModel.fit(sample, rate, bool(self.truncated), self.prior.trend)
         return known[rate]
 
     def _beyond(self, threshold: Threshold, null: NullModel | None) -> Array:

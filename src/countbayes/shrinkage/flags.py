@@ -45,15 +45,21 @@ class Threshold(NamedTuple):
     is_upper: bool
 
     @classmethod
-    def of(cls, above: Any, below: Any) -> "Threshold":
-        """From the options of `flag`."""
-        if (above is None) == (below is None):
+    def each(cls, above: Any, below: Any) -> list["Threshold"]:
+        """From the options of `flag`: one, or the upper and then the lower."""
+        if above is None and below is None:
             raise InputError(
-                "Give one threshold on the rate, above= or below=, such as above=fit.reference."
+                "Give at least one threshold on the rate, above= or below=, such as "
+                "above=fit.reference."
             )
-        if above is None:
-            return cls(check_between("below", below), is_upper=False)
-        return cls(checked_rate("above", above), is_upper=True)
+        upper = [] if above is None else [cls(checked_rate("above", above), is_upper=True)]
+        lower = [] if below is None else [cls(check_between("below", below), is_upper=False)]
+        return upper + lower
+
+    @property
+    def side(self) -> str:
+        """As the option is named."""
+        return "above" if self.is_upper else "below"
 
     def passed(self, posteriors: Gammas) -> Array:
         """Each row's probability of lying strictly beyond."""
@@ -63,7 +69,7 @@ class Threshold(NamedTuple):
         """Warn if every row was flagged, as happens when the threshold is on another scale."""
         if flagged == rows >= _FEWEST_QUERIED and self.rate > 0:
             warn(
-                f"All {rows:,.0f} rows are flagged {'above' if self.is_upper else 'below'} "
+                f"All {rows:,.0f} rows are flagged {self.side} "
                 f"{self.rate:g}. The threshold is a {scale}, and the reference is "
                 f"{reference:.4g}: check that it is on that scale."
             )
@@ -137,6 +143,15 @@ def q_values(probability: Array, weights: Array) -> Array:
     flagged = totals.cumsum()
     shares = np.where(flagged > 0, (errors * totals).cumsum() / flagged, errors)
     return np.where(probability > LEAST_PROBABILITY, shares[places], 1.0)
+
+
+def either_side(above: dict[str, Array], below: dict[str, Array]) -> dict[str, Array]:
+    """Two sides' columns as one: each row's flagged side or, failing that, its likelier one."""
+    is_upper = above["flagged"] + above["probability"] >= below["flagged"] + below["probability"]
+    columns = {name: np.where(is_upper, above[name], below[name]) for name in above}
+    return columns | {
+        "side": np.where(columns["flagged"], np.where(is_upper, "above", "below"), "")
+    }
 
 
 def _sharp_near(rate: float, sample: Sample) -> Compressed:

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln, xlogy
+from scipy.special import gammaln, logsumexp, xlogy
 
 from countbayes.numerics import Array, special
 from countbayes.numerics.threads import map_rows
 from countbayes.shrinkage.gammas import Gammas
-from countbayes.shrinkage.rows import Rows, distinct
+from countbayes.shrinkage.rows import COMPONENTS, Rows, Truncation, distinct
 from countbayes.shrinkage.trend import FLAT, ExposureTrend
 
 LARGE_COUNT = 1e5
@@ -120,12 +120,25 @@ def positive_probability(prior: Gammas, exposure: Array) -> Array:
 
 
 def total_log_likelihood(
-    prior: Gammas, rows: Rows, truncated: bool, shape_factors: Array | None = None
+    prior: Gammas, rows: Rows, truncated: Truncation, shape_factors: Array | None = None
 ) -> float:
+    if truncated == COMPONENTS:
+        return float(rows.weights @ _truncated_components(prior, rows))
     values = log_marginal(prior, rows.counts, rows.exposure, shape_factors)
     if truncated:
         values -= np.log(positive_probability(prior, rows.exposure))
     return float(rows.weights @ values)
+
+
+def _truncated_components(prior: Gammas, rows: Rows) -> Array:
+    """Each row's log probability, when each component is conditioned on a count above 0."""
+
+    def block(part: slice) -> Array:
+        table = log_likelihoods(rows.counts[part], rows.exposure[part], prior.means, prior.shapes)
+        table -= np.log(positive_table(rows.exposure[part], prior.means, prior.shapes))
+        return np.asarray(logsumexp(table + np.log(prior.weights)[:, None], axis=0))
+
+    return np.asarray(map_rows(block, rows.size, len(prior.weights)))
 
 
 def update(

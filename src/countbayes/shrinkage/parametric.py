@@ -18,7 +18,7 @@ from countbayes.numerics.derivatives import Jet
 from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import slices, threaded_sum
 from countbayes.shrinkage.gammas import Gammas
-from countbayes.shrinkage.rows import Rows, distinct
+from countbayes.shrinkage.rows import COMPONENTS, Rows, Truncation, distinct
 from countbayes.shrinkage.sample import FEW_ROWS, Sample
 from countbayes.shrinkage.trend import FLAT, ExposureTrend
 
@@ -48,7 +48,7 @@ class Model:
     """
 
     size: int = 1
-    truncated: bool = False
+    truncated: Truncation = False
     atom: float | None = None
     trend: ExposureTrend = FLAT
     learns_power: bool = False
@@ -157,11 +157,14 @@ class Model:
         jet = _gamma_jet(counts, log_mean, log_shape, levels, places[..., None, :])
         if self.atom is not None:
             jet = _with_atom(jet, special.poisson_log_pmf(counts, self.atom * exposure))
-        sums = self._mixed(jet, points, rows.weights, log_size)
         if self.truncated:
             at_zero = derivatives.negative_binomial_kernel(np.zeros(1), log_mean, log_shape, 2)
             if self.atom is not None:
                 at_zero = _with_atom(at_zero, -self.atom * exposure)
+            if self.truncated == COMPONENTS:
+                jet = derivatives.truncate_at_zero(jet, at_zero)
+        sums = self._mixed(jet, points, rows.weights, log_size)
+        if self.truncated and self.truncated != COMPONENTS:
             seen = self._mixed(_complement(at_zero), points, rows.weights, log_size)
         elif self.parts > 1:
             seen = self._normaliser(points, rows.weights.sum(-1))

@@ -1,5 +1,6 @@
 """The result of shrinking rows that lie in Dask partitions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from countbayes.errors import InputError, check_between
-from countbayes.numerics import Seed
+from countbayes.numerics import Array, Seed
 from countbayes.numerics.order_statistics import crossings
 from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import numerical
@@ -92,7 +93,11 @@ class PartitionedFit(Result):
     ) -> Any:
         """`probability` and `flagged`, as in memory. `q_value` would need all the rows sorted."""
         fdr = check_between("fdr", fdr, 0, 1)
-        threshold = Threshold.of(above, below)
+        rules = [self._rule(threshold, fdr) for threshold in Threshold.each(above, below)]
+        return self._parts.table(lambda fit: fit._flag_frame(*(rule(fit) for rule in rules)))
+
+    def _rule(self, threshold: Threshold, fdr: float) -> Callable[[ShrinkageFit], dict[str, Array]]:
+        """How each partition flags its rows, once all of them have settled where the list ends."""
         shared = self._parts.empty
         null = shared._null_model(self._parts, threshold.rate)
         beyond = self._parts.derive(lambda fit: (fit, fit._beyond(threshold, null)))
@@ -101,9 +106,12 @@ class PartitionedFit(Result):
         too_doubtful = min(_first_too_doubtful(errors, fdr), 1 - LEAST_PROBABILITY)
         (flagged,) = errors.sum(lambda pair: [np.count_nonzero(pair[0] < too_doubtful)])
         threshold.query(flagged, self._rows, self.reference, shared._SCALE)
-        return beyond.table(
-            lambda pair: pair[0]._frame(probability=pair[1], flagged=1 - pair[1] < too_doubtful)
-        )
+
+        def flags(fit: ShrinkageFit) -> dict[str, Array]:
+            probability = fit._beyond(threshold, null)
+            return {"probability": probability, "flagged": 1 - probability < too_doubtful}
+
+        return flags
 
     @numerical
     def spread(self, level: float = 0.95) -> pd.Series:

@@ -1,11 +1,15 @@
 """Weighted (count, exposure) rows, and their distinct ones."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from countbayes.numerics import Array
+
+Truncation = bool | Literal["components"]
+"""Whether zeros go unrecorded. With "components", each gamma is truncated before they are mixed."""
+COMPONENTS: Literal["components"] = "components"
 
 
 class Rows(NamedTuple):

@@ -14,7 +14,7 @@ from countbayes.shrinkage.partitioned import PartitionedFit
 from countbayes.shrinkage.priors import Auto, RatePrior, resolve
 from countbayes.shrinkage.priors.base import Problem
 from countbayes.shrinkage.priors.fixed import Fixed
-from countbayes.shrinkage.rows import Collapsed, Rows
+from countbayes.shrinkage.rows import Collapsed, Rows, Truncation
 from countbayes.shrinkage.sample import Sample
 from countbayes.shrinkage.truncation import checked_truncation, refuse_lost_zeros
 from countbayes.tables.cells import looks_numeric
@@ -38,7 +38,7 @@ def shrink(
     *,
     prior: str | RatePrior | GammaMixture = "auto",
     weights: Any = None,
-    truncated: bool | None = None,
+    truncated: Truncation | None = None,
     reference: float | None = None,
     start: ShrinkageFit | GammaMixture | None = None,
 ) -> ShrinkageFit:
@@ -46,9 +46,10 @@ def shrink(
 
     `prior` names the family of g, or fixes it. `weights` count repeated rows. `truncated` says
     whether rows with a zero count were never recorded; if it is not given, counts that lack their
-    zeros are refused. `reference` is the rate that reports and plots compare with, by default the
-    population's. `start` is an earlier fit or prior to start the search from. Given Dask series,
-    the rows stay on their workers and results for each row are lazy.
+    zeros are refused. With "components" each gamma is truncated on its own, as DuMouchel does.
+    `reference` is the rate that reports and plots compare with, by default the population's.
+    `start` is an earlier fit or prior to start the search from. Given Dask series, the rows stay
+    on their workers and results for each row are lazy.
     """
     family = resolve(prior)
     truncated = checked_truncation(truncated, family)
@@ -61,12 +62,12 @@ def shrink(
         raise InputError("start must be an earlier fit or a GammaMixture, such as fit.prior.")
     sample = Sample.of(units.derive(Collapsed.informative))
     found = family.estimate(
-        Problem(sample, bool(truncated), None if start is None else start.as_gammas())
+        Problem(sample, truncated or False, None if start is None else start.as_gammas())
     )
     if truncated is None and not isinstance(family, Fixed):
         refuse_lost_zeros(sample, _name(counts), found if isinstance(family, Auto) else None)
     names = ColumnNames.of(counts, exposure)
-    parts = units.derive(ShrinkageFit.of, family.name, found, bool(truncated), reference, names)
+    parts = units.derive(ShrinkageFit.of, family.name, found, truncated or False, reference, names)
     fit: ShrinkageFit = whole(parts)
     if not fit.converged:
         other = "'gamma'" if isinstance(family, Auto) else "the default"

@@ -8,6 +8,8 @@ from countbayes.errors import InputError
 from countbayes.shrinkage.likelihood import log_marginal
 from countbayes.shrinkage.priors import Auto, RatePrior
 from countbayes.shrinkage.priors.base import Estimate, Problem
+from countbayes.shrinkage.priors.fixed import Fixed
+from countbayes.shrinkage.rows import COMPONENTS, Truncation
 from countbayes.shrinkage.sample import Sample
 
 _MOST_MISSING_ZEROS = 9.0
@@ -16,12 +18,21 @@ _LOW_COUNT = 5
 """If no count is this low, then no zeros are expected either."""
 
 
-def checked_truncation(truncated: Any, family: RatePrior) -> bool | None:
+def checked_truncation(truncated: Any, family: RatePrior) -> Truncation | None:
     """The option `truncated`, where None leaves it to the rows to show that no zeros are lost."""
     if truncated is None:
         return None
+    if isinstance(truncated, str) and truncated == COMPONENTS:
+        has_zero = isinstance(family, Fixed) and not family.prior.as_gammas().means.all()
+        if has_zero or not family.allows_truncated_components:
+            raise InputError(
+                "truncated='components' is DuMouchel's model: it needs prior='two_gamma' "
+                "(--prior two_gamma), 'gamma', or a fixed prior without a rate of 0. For the other "
+                "priors use truncated=True (--truncated)."
+            )
+        return COMPONENTS
     if not isinstance(truncated, bool | np.bool_):
-        raise InputError(f"truncated must be True or False, not {truncated!r}.")
+        raise InputError(f"truncated must be True or False, or 'components', not {truncated!r}.")
     if truncated and not family.allows_truncation:
         raise InputError(
             f"The {family.name} prior cannot be learned without the zeros. With truncated=True "

@@ -19,11 +19,14 @@ from countbayes.tables import layout
 from countbayes.tables.cells import LARGEST_EXACT, Kind, decimal_mark, looks_numeric
 from countbayes.tables.paths import expanded
 
+NOTES_SHEET = "About the columns"
+"""The sheet that explains a table that countbayes wrote. It is read only if it is named."""
 _EXTRAS = {
     "pyarrow": "parquet",
     "python_calamine": "workbooks",
     "xlsxwriter": "workbooks",
     "distributed": "dask",
+    "anndata": "anndata",
 }
 _LEADING_ZERO = re.compile(r"0(?<![\w.]0)[0-9]")
 _BLOCK_BYTES = 2**16

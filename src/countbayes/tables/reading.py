@@ -70,6 +70,8 @@ def read_table(
     """
     if str(source).lower().endswith((".mtx", ".mtx.gz")):
         return read_matrix(source)
+    if str(source).lower().endswith(".h5ad"):
+        raise InputError("An .h5ad file is no table. Give its path to cb.shrink_columns.")
     kinds: dict[str, Kind] = {}
     kinds.update(dict.fromkeys([numbers] if isinstance(numbers, str) else numbers, "number"))
     kinds.update(dict.fromkeys([text] if isinstance(text, str) else text, "text"))

@@ -36,15 +36,16 @@ class Auto(RatePrior):
         """Find any trend, average the models of what it leaves, and widen by what is in doubt."""
         unit = problem.sample.unit
         data = problem.sample.resolved().scaled(unit)
-        model = Model(1, problem.truncated)
+        truncated = bool(problem.truncated)
+        model = Model(1, truncated)
         modes = few_gammas.grown(model, data)
-        compares_sizes = not problem.truncated or _has_repeats(data.rows)
+        compares_sizes = not truncated or _has_repeats(data.rows)
         trend = fit_trend(modes, data) if compares_sizes else FLAT
         rows = trend.applied(data.rows)
         if trend.power:
             modes = few_gammas.grown(model, data._replace(rows=rows))
         candidates = [mode.candidate() for mode in modes]
-        candidates += smooth_densities(rows, modes[0].gammas, problem.truncated)
+        candidates += smooth_densities(rows, modes[0].gammas, truncated)
         average = Average.of(candidates)
         gammas = average.mixture()
         if compares_sizes:

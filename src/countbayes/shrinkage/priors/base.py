@@ -7,6 +7,7 @@ from countbayes.results import Immutable
 from countbayes.shrinkage.gammas import Gammas
 from countbayes.shrinkage.grid import GridFit
 from countbayes.shrinkage.mixture import GammaMixture
+from countbayes.shrinkage.rows import Truncation
 from countbayes.shrinkage.sample import Sample
 
 MOST_COMPONENTS = 5_000
@@ -14,7 +15,7 @@ MOST_COMPONENTS = 5_000
 
 class Problem(NamedTuple):
     sample: Sample
-    truncated: bool = False
+    truncated: Truncation = False
     start: Gammas | None = None
 
 
@@ -39,6 +40,7 @@ class RatePrior(Immutable):
 
     name: ClassVar[str]
     allows_truncation: ClassVar[bool] = False
+    allows_truncated_components: ClassVar[bool] = False
 
     def estimate(self, problem: Problem) -> Estimate:
         raise NotImplementedError

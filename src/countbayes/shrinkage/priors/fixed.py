@@ -12,6 +12,7 @@ class Fixed(RatePrior):
     prior: GammaMixture
     name = "fixed"
     allows_truncation = True
+    allows_truncated_components = True
 
     def __post_init__(self) -> None:
         components = len(self.prior.as_gammas().weights)

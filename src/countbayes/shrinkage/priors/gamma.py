@@ -12,6 +12,7 @@ class Gamma(RatePrior):
 
     name = "gamma"
     allows_truncation = True
+    allows_truncated_components = True
 
     def estimate(self, problem: Problem) -> Estimate:
         sample, truncated, start = problem

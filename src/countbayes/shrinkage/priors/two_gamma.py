@@ -6,10 +6,18 @@ import numpy as np
 from scipy.special import logit
 
 from countbayes.numerics import Array
+from countbayes.shrinkage.gammas import Gammas
+from countbayes.shrinkage.likelihood import total_log_likelihood
 from countbayes.shrinkage.parametric import Model, matched_point, moment_start
 from countbayes.shrinkage.priors.base import Estimate, Problem, RatePrior
 from countbayes.shrinkage.priors.gamma import Gamma
-from countbayes.shrinkage.rows import Rows
+from countbayes.shrinkage.rows import COMPONENTS, Rows
+from countbayes.shrinkage.sample import Sample
+
+_DUMOUCHEL_START = Gammas(np.array([1 / 3, 2 / 3]), np.array([2.0, 0.5]), np.array([0.2, 2.0]))
+"""The start of his paper: a third of Gamma(0.2, 0.1), and the rest Gamma(2, 4)."""
+_AS_GOOD = 1.0
+"""Counts cannot choose between two peaks whose log-likelihoods differ by less."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +26,7 @@ class TwoGamma(RatePrior):
 
     name = "two_gamma"
     allows_truncation = True
+    allows_truncated_components = True
 
     def estimate(self, problem: Problem) -> Estimate:
         sample, truncated, start = problem
@@ -32,7 +41,19 @@ class TwoGamma(RatePrior):
             nested = [[mean, shape, mean, shape, 0], zero_inflated]
             starts = np.vstack([nested, split_starts(sample.sketch)])
         gammas, converged = Model(2, truncated).best(sample, starts)
+        if truncated == COMPONENTS and start is None:
+            gammas, converged = _customary(sample, gammas, converged)
         return Estimate.of(gammas.take(np.argsort(gammas.means)), converged)
+
+
+def _customary(sample: Sample, best: Gammas, converged: bool) -> tuple[Gammas, bool]:
+    """The peak that DuMouchel's start leads to, as in published scores, unless `best` is better."""
+    model = Model(2, COMPONENTS)
+    usual, is_peak = model.best(sample, model.point(_DUMOUCHEL_START)[None])
+    usual_value, best_value = sample.shards.sum(
+        lambda rows: [total_log_likelihood(prior, rows, COMPONENTS) for prior in (usual, best)]
+    )
+    return (usual, True) if is_peak and usual_value > best_value - _AS_GOOD else (best, converged)
 
 
 def split_starts(rows: Rows) -> Array:

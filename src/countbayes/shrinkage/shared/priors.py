@@ -13,6 +13,7 @@ from countbayes.shrinkage.column_matrix import column_rows
 from countbayes.shrinkage.gammas import Gammas
 from countbayes.shrinkage.likelihood import exponentiate, total_log_likelihood
 from countbayes.shrinkage.lockstep import ColumnFit
+from countbayes.shrinkage.nodes import Nodes
 from countbayes.shrinkage.priors.base import Estimate
 from countbayes.shrinkage.rows import distinct
 from countbayes.shrinkage.shared.hierarchy import Evidence, Hierarchy, merged
@@ -31,23 +32,23 @@ _BATCH = 16
 
 
 class Profiled(NamedTuple):
-    """Some columns in chunks, each as CSC counts with their profiles."""
+    """Some columns in chunks, each as CSC counts with their profiles and their grid."""
 
-    grid: Grid
     hierarchy: Hierarchy
-    chunks: list[tuple[Any, Profiles]]
+    chunks: list[tuple[Any, Profiles, Grid]]
 
     @classmethod
     def of(cls, counts: Any, exposure: Array) -> "Profiled":
         """From a checked CSC matrix."""
         grid = Grid.of(exposure)
 
-        def chunk(columns: slice) -> tuple[Any, Profiles]:
+        def chunk(columns: slice) -> tuple[Any, Profiles, Grid]:
             part = _view(counts, columns.start, columns.stop)
-            return part, profiles(part, grid)
+            own = grid.of_columns(columns)
+            return part, profiles(part, own), own
 
         chunks = threaded_map(chunk, slices(counts.shape[1], _CHUNK_COLUMNS))
-        return cls(grid, Hierarchy(grid.log_shapes), chunks)
+        return cls(Hierarchy(grid.log_shapes), chunks)
 
     def evidence(self) -> Evidence:
         """What these columns say about the shapes of all."""
@@ -63,15 +64,15 @@ class Profiled(NamedTuple):
             report(len(fits))
         return fits
 
-    def _chunk_fits(self, beliefs: Array, chunk: tuple[Any, Profiles]) -> list[ColumnFit]:
-        counts, found = chunk
+    def _chunk_fits(self, beliefs: Array, chunk: tuple[Any, Profiles, Grid]) -> list[ColumnFit]:
+        counts, found, grid = chunk
         log_shapes = self.hierarchy.quantiles(found, beliefs, _SCORES)
-        places = (log_shapes - self.grid.log_shapes[0]) / STEP
+        places = (log_shapes - grid.log_shapes[0]) / STEP
         means = np.exp(_interpolated(found.log_means, places))
         variances = np.exp(_interpolated(found.log_variances, places))
         weights = np.broadcast_to(_WEIGHTS / _WEIGHTS.sum(), means.shape)
         priors = Gammas(weights.T, means.T, np.exp(log_shapes).T).blurred(variances.T)
-        values = _log_likelihoods(counts, found.totals, self.grid, priors)
+        values = _log_likelihoods(counts, found.totals, grid, priors)
         converged = found.converged.tolist()
         estimates = [partial(_estimate, priors, *each) for each in enumerate(converged)]
         summaries = priors.mean().tolist(), priors.std().tolist(), values.tolist()
@@ -100,22 +101,28 @@ def _interpolated(values: Array, places: Array) -> Array:
 
 def _log_likelihoods(counts: Any, totals: Array, grid: Grid, priors: Gammas) -> Array:
     """Of each column's rows under its prior, whose fields have shape (component, column)."""
-    values = _of_zeros(counts, grid, priors)
+
+    def by_row(column: int) -> float:
+        rows = column_rows(counts, column, grid.exposure).informative()
+        return total_log_likelihood(priors.take(np.s_[:, column]), rows, False)
+
+    if grid.nodes is None:
+        return np.array([by_row(column) for column in range(len(totals))])
+    values = _of_zeros(counts, grid.nodes, priors)
     starts = np.unique(counts.indptr[:-1] // _RUN_ENTRIES, return_index=True)[1].tolist()
     for start, stop in zip(starts, [*starts[1:], len(values)], strict=True):
         own = priors.take(np.s_[:, start:stop])
         values[start:stop] += _of_entries(_view(counts, start, stop), grid.exposure, own)
     for column in np.flatnonzero(totals > HUGE_TOTAL).tolist():
-        rows = column_rows(counts, column, grid.exposure).informative()
-        values[column] = total_log_likelihood(priors.take(np.s_[:, column]), rows, False)
+        values[column] = by_row(column)
     return values
 
 
-def _of_zeros(counts: Any, grid: Grid, priors: Gammas) -> Array:
+def _of_zeros(counts: Any, nodes: Nodes, priors: Gammas) -> Array:
     weights, means, shapes = (field.T[..., None] for field in priors)
-    table = np.log(weights) - shapes * np.log1p(means / shapes * grid.nodes.exposure)
+    table = np.log(weights) - shapes * np.log1p(means / shapes * nodes.exposure)
     peaks = exponentiate(table)
-    return np.asarray(np.vecdot(grid.nodes.of_zeros(counts), peaks + np.log(table.sum(1))))
+    return np.asarray(np.vecdot(nodes.of_zeros(counts), peaks + np.log(table.sum(1))))
 
 
 def _of_entries(counts: Any, exposure: Array, priors: Gammas) -> Array:

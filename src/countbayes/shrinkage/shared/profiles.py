@@ -34,18 +34,33 @@ _TABLE_ROWS = 4_096
 
 
 class Grid(NamedTuple):
-    """What all the columns share: each row's `exposure`, its `nodes`, and the shapes to try."""
+    """What all the columns share: the `exposure`, its `nodes`, and the shapes to try.
+
+    An exposure for each entry has no nodes, since each column then needs its own.
+    """
 
     exposure: Array
-    nodes: Nodes
+    nodes: Nodes | None
     log_shapes: Array
 
     @classmethod
     def of(cls, exposure: Array) -> "Grid":
         """The lowest shape is 1 / rows, at which one row holds a whole column's count."""
-        lowest = -np.log(np.count_nonzero(exposure))
+        lowest = -np.log(np.max(np.count_nonzero(exposure, axis=0)))
         log_shapes = np.arange(lowest, np.log(_HIGHEST_SHAPE) + STEP, STEP)
-        return cls(exposure, Nodes.of(exposure), log_shapes)
+        return cls(exposure, Nodes.of(exposure) if exposure.ndim == 1 else None, log_shapes)
+
+    def of_columns(self, columns: slice) -> "Grid":
+        """For a run of the columns."""
+        return self if self.nodes else self._replace(exposure=self.exposure[:, columns])
+
+
+class _AtNodes(NamedTuple):
+    """`counts` has shape (column, node). The others have that too, or one value a node."""
+
+    counts: Array
+    exposure: Array
+    rows: Array
 
 
 class Profiles(NamedTuple):
@@ -69,18 +84,18 @@ class _Peak(NamedTuple):
 
 def profiles(counts: Any, grid: Grid) -> Profiles:
     """Of some CSC columns. The integral over the mean is Laplace's, as Cox and Reid take it."""
-    nodes = grid.nodes
-    total_exposure = grid.exposure.sum()
+    nodes = _at_nodes(counts, grid)
+    total_exposure = grid.exposure.sum(0)
     totals = counts.sum(0)
-    at_nodes = counts.T @ nodes.basis
-    at_nodes[totals == 0] = _NO_EVENTS * nodes.totals * nodes.exposure / total_exposure
+    shares = nodes.rows * nodes.exposure / total_exposure[..., None]
+    np.copyto(nodes.counts, _NO_EVENTS * shares, where=totals[:, None] == 0)
     events = np.where(totals > 0, totals, _NO_EVENTS)
     shapes = np.exp(grid.log_shapes)
     # The pooled rate is exact at an infinite shape, and each peak starts the next.
     log_mean = np.log(events / total_exposure)
     peaks: list[_Peak] = []
     for shape in shapes[::-1]:
-        peaks.insert(0, _peak(at_nodes, events, nodes, shape, log_mean))
+        peaks.insert(0, _peak(nodes, events, shape, log_mean))
         log_mean = peaks[0].log_mean
     log_means, curvatures, values, converged = map(np.column_stack, zip(*peaks, strict=True))
     values += _coefficients(counts, shapes)
@@ -93,15 +108,29 @@ def profiles(counts: Any, grid: Grid) -> Profiles:
     return Profiles(totals, usable, log_evidence, log_means, log_variances)
 
 
-def _peak(at_nodes: Array, events: Array, nodes: Nodes, shape: float, log_mean: Array) -> _Peak:
+def _at_nodes(counts: Any, grid: Grid) -> _AtNodes:
+    if grid.nodes:
+        return _AtNodes(counts.T @ grid.nodes.basis, grid.nodes.exposure, grid.nodes.totals)
+    columns = []
+    for column in range(counts.shape[1]):
+        rows = column_rows(counts, column, grid.exposure)
+        nodes = Nodes.of(rows.exposure)
+        columns.append(np.array([rows.counts @ nodes.basis, nodes.exposure, nodes.totals]))
+    table = np.zeros((3, len(columns), max(values.shape[1] for values in columns)))
+    for column, values in enumerate(columns):
+        table[:, column, : values.shape[1]] = values
+    return _AtNodes(*table)
+
+
+def _peak(nodes: _AtNodes, events: Array, shape: float, log_mean: Array) -> _Peak:
     """Each column's best log mean at one shape, and the part of its likelihood that has a mean."""
-    trials = at_nodes + shape * nodes.totals
+    trials = nodes.counts + shape * nodes.rows
     for _ in range(_MOST_STEPS):
         log_scale = log_mean - np.log(shape)
         odds = np.exp(log_scale)[:, None] * nodes.exposure
         failure = 1 / (1 + odds)
         success = odds * failure
-        score = np.vecdot(at_nodes, failure) - shape * (success @ nodes.totals)
+        score = np.vecdot(nodes.counts, failure) - shape * np.vecdot(success, nodes.rows)
         curvature = np.vecdot(trials, success * failure)
         step = score / curvature
         is_far = score * step > _CLOSE
