@@ -23,7 +23,7 @@ def spread(page):
 def test_no_district_at_the_national_level_is_below_it(data, tmp_path):
     lip = pd.read_csv(data / "scotland_lip.csv", index_col="district")
     page = written(cb.shrink(lip["observed"], lip["expected"]), tmp_path)
-    assert "the population's rate of 0.9996" in page
+    assert "the overall ratio: 1.00" in page
     rows = [row for row in page.split("<tr") if ">below<" in row]
     below = [name for name in lip.index if any(f">{name}<" in row for row in rows)]
     assert below and (lip["observed"] < lip["expected"])[below].all()

@@ -1,9 +1,10 @@
+import json
 import os
 import re
 import shutil
 import subprocess
 from dataclasses import replace
-from html import unescape
+from html import escape, unescape
 
 import numpy as np
 import pandas as pd
@@ -73,7 +74,8 @@ def assert_sound(page, labels):
     sections = ["Findings", "Plots", "Model checks", "Estimates", "How the fit was made"]
     assert texts(page, "h2") == sections
     assert set(labels) <= set(texts(page, "td")) & set(texts(page, "text"))
-    assert "<b>" not in page and "<script" not in page and "did not converge" not in page
+    assert "<b>" not in page and "did not converge" not in page
+    assert page.count("<script") == page.count('class="league"')
     assert not re.search(r'(?:src|href)="(?!#|data:)', page)
 
 
@@ -114,17 +116,65 @@ def test_a_shrinkage_in_the_browser(towns, browse, tmp_path):
         assert f"{count} units stand out {side} the reference rate" in page
         assert texts(page, "td").count(side) == count
     doubtful = fit.flag(below=fit.reference).query("flagged")["probability"].min()
-    assert f"{doubtful:.4g}" in texts(page, "td")
+    assert f"{doubtful:.1%}" in texts(page, "td")
 
 
 def test_an_adjusted_fit_in_the_browser(towns, browse, tmp_path):
     fit = cb.shrink_adjusted("y ~ x", towns, exposure="years", prior="gamma")
     page = browse(cb.report(fit, tmp_path / "report.html", above=2, fdr=0.01))
     assert_sound(page, towns.index)
-    assert "4 units stand out above a relative rate of 2, at a false discovery rate of 1%." in page
-    tokyo = f"東京: relative rate {fit.summary().loc['東京', 'relative_rate']:.4g},"
+    assert "4 units stand out above a ratio of 2, at a false discovery rate of 1%." in page
+    tokyo = f"東京: {fit.summary().loc['東京', 'relative_rate']:.2f} times the expected events"
     assert any(line.startswith(tokyo) for line in texts(page, "li"))
     assert f"{np.exp(fit.coefficients().loc['x', 'estimate']):.4g}" in texts(page, "td")
+
+
+USING_THE_TABLE = """
+const page = this.contentDocument;
+const names = () => [...page.querySelectorAll(".league td:first-child")].map((c) => c.textContent);
+const header = (text) => [...page.querySelectorAll("th button")].find((b) => b.textContent == text);
+const [search, flagged] = page.querySelectorAll("input");
+const type = (text) => { search.value = text; search.dispatchEvent(new Event("input")); };
+const box = page.querySelector(".league .scroll");
+const seen = { first: names(), clipped: box.scrollWidth > box.clientWidth };
+page.querySelector(".more").click();
+header("Population").click();
+seen.largest = names();
+header("Population").click();
+seen.smallest = names();
+header("County").click();
+seen.named = names();
+type("EVORA 12");
+seen.found = names();
+type("");
+flagged.click();
+seen.flagged = names();
+this.width = 380;
+seen.spills = page.documentElement.scrollWidth > 380;
+document.querySelector("pre").textContent = JSON.stringify(seen);
+"""
+
+
+def test_the_table_sorts_and_searches_and_fits_its_window(browse, tmp_path):
+    rng = np.random.default_rng(2)
+    names = pd.Index([f"Évora and its long name {i}" for i in range(130)], name="county")
+    people = pd.Series(900 * rng.permutation(130) ** 2 + 500, names, name="population")
+    deaths = pd.Series(rng.poisson(people * rng.gamma(10, 5e-6, 130)), names, name="deaths")
+    fit = cb.shrink(deaths, people, prior="gamma")
+    frame = f'srcdoc="{escape(written(fit, tmp_path))}" onload="{escape(USING_THE_TABLE)}"'
+    outer = tmp_path / "outer.html"
+    outer.write_text(
+        f'<meta charset="utf-8"><pre></pre><iframe width="1000" height="4000" {frame}></iframe>',
+        encoding="utf-8",
+    )
+    seen = json.loads(texts(browse(outer), "pre")[0])
+    assert seen["first"] == list(fit.summary()["estimate"].nlargest(100).index)
+    assert seen["smallest"] == seen["largest"][::-1] == list(people.sort_values().index)
+    assert seen["named"] == list(names)
+    assert seen["found"] == [name for name in names if "12" in name]
+    flags = fit.flag(above=fit.reference, below=fit.reference)
+    assert seen["flagged"] == list(names[flags["flagged"]]) != []
+    assert not seen["clipped"] and not seen["spills"]
 
 
 def test_a_saved_model_with_interactions_that_did_not_converge(claims, tmp_path):
@@ -165,8 +215,9 @@ def test_many_units_make_a_small_page(tmp_path):
     rng = np.random.default_rng(0)
     exposure = rng.integers(1, 40, 100_000)
     fit = cb.shrink(rng.poisson(rng.gamma(2, 1, 100_000) * exposure), exposure, prior="gamma")
-    page = written(fit, tmp_path)
+    page = written(fit, tmp_path, above=9)
     assert len(page) < 600_000 and "50 highest and 50 lowest of 100,000" in page
+    assert texts(page, "td").count("above") == fit.flag(above=9)["flagged"].sum() > 50
     assert str(fit.posterior.mean().argmax()) in texts(page, "td")
 
 

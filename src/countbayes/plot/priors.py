@@ -5,38 +5,74 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
 
+from countbayes.errors import check_between
+from countbayes.numerics.threads import numerical
 from countbayes.plot import style
+from countbayes.plot.words import Words, plain_number
+from countbayes.shrinkage.band import density_band
 from countbayes.shrinkage.fit import ShrinkageFit
 from countbayes.shrinkage.mixture import GammaMixture
 from countbayes.shrinkage.partitioned import PartitionedFit
+from countbayes.shrinkage.priors.fixed import Fixed
 
 Prior = ShrinkageFit | GammaMixture
 Priors = Prior | Mapping[str, Prior]
+_BAND_LEVEL = 0.95
+_MARGIN = 0.2
+"""Of the range of most rates, to either side."""
+_HIGHEST_BAND = 2.0
+"""A band is cut off at this multiple of the density's peak, so that it cannot flatten the curve."""
 
 
-def prior_density(fits: Priors, *, truth: GammaMixture | None = None) -> Figure:
-    """The density of each fitted prior. Point masses are stems, on an axis of their own."""
+@numerical
+def prior_density(
+    fits: Priors,
+    *,
+    truth: GammaMixture | None = None,
+    per: float | None = 1,
+    event: str | None = None,
+) -> Figure:
+    """The density of each fitted prior. Point masses are stems, on an axis of their own.
+
+    A single fit that learned its prior gets a 95% band. `per` and `event` are as in `funnel`.
+    """
     priors = _styled(fits, truth)
-    end = 1.05 * max(float(np.squeeze(prior.ppf(0.99))) for prior, _ in priors) or 1.0
+    first = next(iter(fits.values())) if isinstance(fits, Mapping) else fits
+    if isinstance(first, ShrinkageFit):
+        words = Words.of(first, per, event)
+        per = words.per
+        name = style.escaped(words.axis)
+    else:
+        per = 1 if per is None else check_between("per", per)
+        name = "Rate" if per == 1 else f"Rate per {plain_number(per, 15)}"
+    start, end = _span([prior for prior, _ in priors])
     has_atoms = any(len(prior.atoms) for prior, _ in priors)
     smooth = [(prior, look) for prior, look in priors if np.sum(prior.weights) > 0]
-    axes = style.single("Rate", "Density" if smooth else "Probability of a point mass")
-    grid, peak = np.linspace(0, end, 601)[1:], 0.0
+    axes = style.single(name, "Density" if smooth else "Probability of a point mass")
+    grid, peak = np.linspace(start, end, 601)[1:], 0.0
     for prior, look in smooth:
-        density = prior.pdf(grid)
+        density = prior.pdf(grid) / per
         # A shape below 1 is infinite at zero, which must not flatten the rest.
         peak = max(peak, density[6:].max())
-        axes.plot(grid, density, **look)
+        axes.plot(per * grid, density, **look)
+    if isinstance(fits, ShrinkageFit) and fits.family != Fixed.name and fits.prior.weights.any():
+        lower, upper = density_band(fits, grid, _BAND_LEVEL) / per
+        if np.isfinite(upper).all():
+            shade: dict[str, Any] = {"color": style.BLUE, "alpha": 0.2, "linewidth": 0}
+            axes.fill_between(per * grid, lower, upper, label=f"{_BAND_LEVEL:.0%} band", **shade)
+            peak = np.clip(upper[6:].max(), peak, _HIGHEST_BAND * peak)
     if peak:
         axes.set_ylim(0, 1.15 * peak)
     if has_atoms:
         masses = axes.twinx() if smooth else axes
         masses.set_ylabel("Probability of a point mass")
         for prior, look in priors:
-            _stems(masses, prior.atoms, prior.atom_weights, look)
+            _stems(masses, per * prior.atoms, prior.atom_weights, look)
         masses.set_ylim(bottom=0)
-    axes.set_xlim(-0.02 * end, end)
+    axes.set_xlim(per * (start - 0.02 * (end - start)), per * end)
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: plain_number(value, 8)))
     return style.finish(axes)
 
 
@@ -53,6 +89,14 @@ def prior_weights(fits: Priors, *, truth: GammaMixture | None = None) -> Figure:
     if min(places) > 0 and max(places) > 20 * min(places):
         axes.set_xscale("log")
     return style.finish(axes)
+
+
+def _span(priors: list[GammaMixture]) -> tuple[float, float]:
+    """The rates to draw: all but 1% at each end, with a margin."""
+    ends = np.array([prior.ppf([0.01, 0.99]) for prior in priors])
+    low, high = ends.min(), ends.max()
+    margin = _MARGIN * ((high - low) or high or 1)
+    return max(float(low - margin), 0.0), float(high + margin)
 
 
 def _stems(axes: Any, places: Any, weights: Any, look: dict[str, Any]) -> None:

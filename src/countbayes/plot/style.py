@@ -9,10 +9,14 @@ import numpy as np
 import pandas as pd
 from matplotlib import font_manager, rcParams
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 
 from countbayes.errors import InputError, check_limit, described
+from countbayes.numerics import Array
+from countbayes.plot.words import plain_number
 
 T = TypeVar("T")
 
@@ -22,6 +26,11 @@ BLUE, RED = COLOURS[:2]
 INK, GREY = "#222222", "#8C8C8C"
 _DASHES = ("-", "--", "-.", ":")
 _LONGEST_LABEL = 36
+_MARGIN = 0.05
+"""Of an axis, beyond its values at each end."""
+_LOG_RANGE = 1e8
+"""On a log axis, values this far below the largest lie with the zeros."""
+_MOST_TICKS = 8
 # matplotlib's own font has no Chinese, Japanese or Korean glyphs.
 _WIDE_FONTS = (
     "Noto Sans CJK JP", "Noto Sans CJK SC", "Hiragino Sans", "PingFang SC", "Yu Gothic",
@@ -44,10 +53,62 @@ def line_style(position: int) -> dict[str, Any]:
 
 def literal(label: Any) -> str:
     """A user's label as plain text. A long one loses its middle, as levels differ at the end."""
-    text, half = " ".join(str(label).split()), _LONGEST_LABEL // 2
-    if len(text) > _LONGEST_LABEL:
-        text = f"{text[: half - 1]}…{text[-half:]}"
+    parts = label if isinstance(label, tuple) else (label,)
+    return escaped(
+        ", ".join(_shortened(part, max(_LONGEST_LABEL // len(parts), 20)) for part in parts)
+    )
+
+
+def _shortened(label: Any, longest: int) -> str:
+    text = " ".join(str(label).split())
+    half = longest // 2
+    return f"{text[: half - 1]}…{text[-half:]}" if len(text) > longest else text
+
+
+def escaped(text: str) -> str:
+    """Text that matplotlib will not take for mathematics."""
     return text.replace("$", r"\$")
+
+
+def scale(axis: Axis, values: Array, *, is_log: bool) -> None:
+    """Fit an axis to `values`, none of them negative, and write its ticks without exponents.
+
+    A log axis gives zeros a place of their own, a short way below the smallest other value.
+    """
+    name = "x" if axis is axis.axes.xaxis else "y"
+    values = values[np.isfinite(values)]
+    top = float(values.max(initial=0)) or 1.0
+    bottom = float(values.min(initial=top))
+    if is_log and bottom < top:
+        floor = max(values[values > 0].min(), top / _LOG_RANGE)
+        has_zeros = bottom < floor
+        set_scale = getattr(axis.axes, f"set_{name}scale")
+        if has_zeros:
+            set_scale("symlog", linthresh=floor, linscale=0.2)
+        else:
+            set_scale("log")
+        ticks = ([0.0] if has_zeros else []) + _round_values(floor, top)
+        axis.set_major_locator(FixedLocator(ticks))
+        axis.set_minor_locator(NullLocator())
+    elif bottom < top / 2 or bottom == top:
+        bottom = 0.0
+    transform = axis.get_transform()
+    low, high = transform.transform(np.array([bottom, top]))
+    margin = _MARGIN * (high - low)
+    ends = transform.inverted().transform(np.array([low - margin, high + margin]))
+    axis.axes.set(**{f"{name}lim": tuple(ends)})
+    axis.set_major_formatter(FuncFormatter(lambda value, _: plain_number(value, 8)))
+
+
+def _round_values(low: float, high: float) -> list[float]:
+    """Ticks for a log axis: as close as 1, 2, 5, 10, or as far apart as their number needs."""
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    for steps in ((1, 2, 5), (1, 3), (1,)):
+        ticks = [step * 10.0**power for power in powers for step in steps]
+        ticks = [tick for tick in ticks if low <= tick <= high]
+        if len(ticks) <= _MOST_TICKS:
+            break
+    return ticks[:: math.ceil(len(ticks) / _MOST_TICKS) or 1]
 
 
 def labelled(items: T | Mapping[str, T], kind: type[T], what: str) -> dict[str, T]:
@@ -126,14 +187,21 @@ def finish(first: Axes) -> Figure:
     if entries:
         figure.legend(
             entries.values(), entries, loc="outside upper center", frameon=False, fontsize=9,
-            ncols=4 if len("".join(entries)) < 60 else 2,
+            ncols=4 if len("".join(entries)) < 60 else 3 if max(map(len, entries)) < 28 else 2,
         )  # fmt: skip
-    # Labels are written for matplotlib's own text: LaTeX would choke on a _ or a %, or be absent.
-    if rcParams["text.usetex"]:
-        for text in figure.findobj(Text):
-            text.set_usetex(False)
-    installed = {font.name for font in font_manager.fontManager.ttflist}
-    fallbacks = [name for name in _WIDE_FONTS if name in installed]
-    for text in figure.findobj(Text) if fallbacks else []:
-        text.set_fontfamily([*text.get_fontfamily(), *fallbacks])
+    if rcParams["text.usetex"] or _wide_fonts():  # finding all the text is slow
+        as_plain_text(figure.findobj(Text))
     return figure
+
+
+def as_plain_text(texts: Sequence[Text]) -> None:
+    """Without LaTeX, which would choke on a _ or a %, and with fonts for every script."""
+    fallbacks = _wide_fonts()
+    for text in texts:
+        text.set_usetex(False)
+        text.set_fontfamily([*text.get_fontfamily(), *fallbacks])
+
+
+def _wide_fonts() -> list[str]:
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    return [name for name in _WIDE_FONTS if name in installed]

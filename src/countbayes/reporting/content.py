@@ -28,6 +28,10 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     is_text: list[bool]
+    marks: list[str] | None = None
+    """Each row's side, "above", "below" or "". A table that has these sorts and searches."""
+    is_folded: bool = False
+    """Whether the reader must open it."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,8 @@ class Content:
     checks: list[Block]
     estimates: list[Block]
     method: list[Block]
+    heading: list[str] | None = None
+    """What is shown of the printed fit's heading, if not all of it."""
 
 
 def number(value: float) -> str:
@@ -56,6 +62,11 @@ def number(value: float) -> str:
     if math.isinf(value):
         return "∞" if value > 0 else "−∞"
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else format_number(value)
+
+
+def p_value(value: float) -> str:
+    """Without the digits of one that is tiny."""
+    return "< 0.001" if value < 0.001 else number(value)
 
 
 def percent(share: float) -> str:

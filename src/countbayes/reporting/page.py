@@ -1,5 +1,7 @@
 """One self-contained HTML page for a fit."""
 
+import base64
+import hashlib
 import os
 import platform
 from importlib.metadata import version
@@ -11,6 +13,7 @@ from jinja2 import Environment, StrictUndefined
 from countbayes import __version__
 from countbayes.errors import InputError, check_between, described, tail_probabilities
 from countbayes.numerics.threads import numerical
+from countbayes.plot.standing import Standing
 from countbayes.regression.results.fit import RegressionFit
 from countbayes.reporting import rates, regression
 from countbayes.reporting.content import Bullets, Facts
@@ -30,19 +33,39 @@ def report(
     above: float | None = None,
     below: float | None = None,
     fdr: float = 0.05,
+    per: float | None = None,
+    event: str | None = None,
+    unit: str | None = None,
+    ebgm: bool = False,
 ) -> Path:
     """Write the fit's findings, plots, checks and method as one HTML file, and return its path.
 
-    `source` is the command or code that made the fit, shown as given. For rates, units stand out
-    `above` or `below` a threshold at the false discovery rate `fdr`; by default, on either side of
-    `fit.reference`.
+    Parameters
+    ----------
+    fit : RegressionFit, ShrinkageFit or AdjustedFit
+    path : path
+        The file, which is written whole or not at all.
+    title, source : str, optional
+        The page's heading; and the command or code that made the fit, shown as given.
+    level : float
+        The probability inside each interval.
+    above, below, fdr : float
+        For rates, as in `fit.flag`. By default both thresholds are `fit.reference`.
+    per : float, optional
+        Rates are shown per this much exposure. By default, the page picks what suits them.
+    event, unit : str, optional
+        What is counted and what a row is, such as "deaths" and "county". By default they come from
+        the columns' names.
+    ebgm : bool
+        Whether the table of rates also has EBGM, EB05 and EB95.
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must name a file, such as 'report.html', not {path!r}.")
     tail_probabilities(level)
     fdr = check_between("fdr", fdr, 0, 1)
     if isinstance(fit, ShrinkageFit):
-        content = rates.describe(fit, level, above, below, fdr)
+        standing = Standing.of(fit, above, below, fdr)
+        content = rates.describe(fit, standing, level, ebgm, per=per, event=event, unit=unit)
     elif not isinstance(fit, RegressionFit):
         raise InputError(
             "A report needs a fit from cb.regress, cb.shrink or cb.shrink_adjusted, not "
@@ -50,6 +73,8 @@ def report(
         )
     elif above is not None or below is not None:
         raise InputError("above= and below= flag units of a shrinkage fit. Leave them out.")
+    elif ebgm or any(option is not None for option in (per, event, unit)):
+        raise InputError("per=, event=, unit= and ebgm= describe a shrinkage fit. Leave them out.")
     else:
         content = regression.describe(fit, level)
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "scipy", "pandas"))
@@ -61,8 +86,12 @@ def report(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["kind"] = lambda block: type(block).__name__
-    template = files("countbayes.reporting").joinpath("page.html").read_text(encoding="utf-8")
-    page = environment.from_string(template).render(
+    heading = Bullets(content.heading or fit.heading())
+    script = _resource("table.js") if isinstance(fit, ShrinkageFit) else ""
+    page = environment.from_string(_resource("page.html")).render(
+        script=script,
+        # The page's policy lets the browser run that script and no other.
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         title=title or content.title,
         converged=fit.converged,
         warnings=content.warnings,
@@ -71,9 +100,13 @@ def report(
             "Plots": content.plots,
             "Model checks": content.checks,
             "Estimates": content.estimates,
-            "How the fit was made": [Bullets(fit.heading()), Facts(origin), *content.method],
+            "How the fit was made": [heading, Facts(origin), *content.method],
         },
     )
     target = expanded(path)
     write_whole(page.encode(errors="replace"), target)
     return target
+
+
+def _resource(name: str) -> str:
+    return files("countbayes.reporting").joinpath(name).read_text(encoding="utf-8")
