@@ -1,6 +1,7 @@
 """Thresholds that keep their scale, the reference, repeated ids and lost zeros."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -81,7 +82,8 @@ def test_the_reference_is_the_populations_rate_or_the_users(options, towns):
 
 def test_the_report_takes_the_reference():
     run("--by town --reference 0.0025 --report page.html")
-    assert "above the reference rate of 0.0025" in Path("page.html").read_text(encoding="utf-8")
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert re.search(r"above the reference rate of 2\.50* cases per 1,000 births", page)
 
 
 def test_a_repeated_id_is_named():

@@ -1,5 +1,7 @@
 """The columns that a command reads, and those that it copies to its result."""
 
+from typing import Any
+
 import pandas as pd
 
 from countbayes.tables.cells import Kind
@@ -15,3 +17,9 @@ def with_ids(ids: list[str], data: pd.DataFrame, *parts: pd.DataFrame) -> pd.Dat
 def numbers(*names: str | None) -> dict[str, Kind]:
     """Those of the columns that were given, each to be read as numbers."""
     return {name: "number" for name in names if name is not None}
+
+
+def unit_keys(fit: Any) -> list[str]:
+    """The columns that --id or --by made the labels of a shrinkage model's units."""
+    labels = getattr(fit, "labels", None)
+    return [] if labels is None else [name for name in labels.names if name not in (None, "row")]

@@ -5,6 +5,7 @@ import os
 import shlex
 import sys
 import warnings
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ import pandas as pd
 import typer
 
 import countbayes as cb
+from countbayes.cli import meanings
 from countbayes.cli.terminal import NOT_CONVERGED, printable, tell, working
 from countbayes.errors import InputError, tail_probabilities
 from countbayes.results import format_number
@@ -42,6 +44,11 @@ class Source:
     def read(self, kinds: dict[str, Kind], *, others: bool = False) -> pd.DataFrame:
         with working("Reading"):
             return read_columns(kinds=kinds, others=others, **asdict(self))
+
+    def read_whole(self, kinds: dict[str, Kind], *, others: bool = False) -> pd.DataFrame:
+        """As `read`, but in this process even if the source is a folder."""
+        table = self.read(kinds, others=others)
+        return table.compute() if is_dask(table) else table
 
     def with_other_columns(self, table: pd.DataFrame, kinds: dict[str, Kind]) -> pd.DataFrame:
         """With the rest of a single file's columns, unless a fault in them prevents that."""
@@ -98,7 +105,15 @@ class Output:
                 cb.report(fit, self.report, source=command, level=self.level, **findings)
             tell(f"Wrote the report to {self.report}.")
 
-    def deliver(self, heading: list[str], table: pd.DataFrame, *, converged: bool) -> None:
+    def deliver(
+        self,
+        heading: list[str],
+        table: pd.DataFrame,
+        *,
+        converged: bool,
+        explained: Mapping[str, str] | None = None,
+    ) -> None:
+        """Write and print. `explained` says what the columns mean, where the usual words do not."""
         # The file comes first: a reader such as `head` may close standard output early.
         to_folder = self.path is not None and not self.path.suffix
         if self.path is not None and to_folder:
@@ -110,7 +125,8 @@ class Output:
                 table = table.compute()
         if self.path is not None and not to_folder:
             with working("Writing"):
-                writing.write_table(table, self.path)
+                known = meanings.usual(self.level) if explained is None else explained
+                writing.write_table(table, self.path, writing.Notes(heading, known))
             tell(f"Wrote {len(table):,} rows to {self.path}.")
         if self.printed == "table":
             print_table(heading, table)
@@ -129,6 +145,7 @@ def print_table(heading: list[str], table: pd.DataFrame) -> None:
         body = writing.map_text(writing.times_as_text(shown), printable).to_string(
             index=False, float_format=format_number, na_rep="NA"
         )
+    body = body if len(shown) else "There are no rows to show."
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every console has every letter
     typer.echo("\n".join([*map(printable, heading), "", body]))

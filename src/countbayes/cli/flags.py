@@ -12,22 +12,26 @@ class Flags(NamedTuple):
 
     thresholds: dict[str, float | None]
     fdr: float
+    per: float
+    """The thresholds were typed per this much exposure."""
 
     @classmethod
-    def of(cls, above: str | None, below: str | None, fdr: float) -> "Flags":
+    def of(cls, above: str | None, below: str | None, fdr: float, per: float) -> "Flags":
         """From the options as they were typed."""
         given = {"above": above, "below": below}
         thresholds = {side: _rate(side, text) for side, text in given.items() if text is not None}
-        return cls(thresholds, check_between("fdr", fdr, 0, 1))
+        return cls(thresholds, check_between("fdr", fdr, 0, 1), per)
 
     def rates(self, fit: Any) -> dict[str, float]:
         """The thresholds as the options of `flag` and `report`."""
-        return {side: fit.reference if at is None else at for side, at in self.thresholds.items()}
+        typed = self.thresholds.items()
+        return {side: fit.reference if at is None else at / self.per for side, at in typed}
 
     def heading(self, fit: Any, scale: str) -> list[str]:
         """A line for each threshold, which names its `scale`."""
         return [
-            f"Flagged if {side} {at:.4g}, as {scale}; false discovery rate {100 * self.fdr:g}%"
+            f"Flagged if {side} {self.per * at:.4g}, as {scale}; "
+            f"false discovery rate {100 * self.fdr:g}%"
             for side, at in self.rates(fit).items()
         ]
 
