@@ -62,7 +62,7 @@ def test_normalised_values_are_refused_and_their_layer_is_found(wanted, tmp_path
 
 
 def test_a_10x_folder_of_either_version(wanted, tmp_path):
-    symbols = ["NA", "TWICE", "TWICE", *"abcdefghi"]
+    symbols = ["NA", "TWICE", "TWICE", '" a"', *"bcdefghi"]
     genes = list(zip(COUNTS, symbols, strict=True))
     found = cb.shrink_columns(ten_x(tmp_path / "old", genes, "genes.tsv", "GSM1_"))
     assert list(found.names[:4]) == ["NA", "TWICE (gene_02)", "TWICE (gene_03)", "a"]

@@ -40,7 +40,7 @@ def name_points(axes: Axes, points: Array, names: dict[int, str], most: int) -> 
         for offset in (np.array([s * _GAP, n * _LINE_HEIGHT]) for n in _LINES for s in (1, -1)):
             x, y = centres[position] + offset
             box = Bbox.from_bounds(x if offset[0] > 0 else x - width, y - _SIZE / 2, width, _SIZE)
-            is_inside = (box.min >= 0).all() and (box.max <= size).all()
+            is_inside = min(box.x0, box.y0) >= 0 and box.x1 <= size[0] and box.y1 <= size[1]
             room = box.padded(_CLEARANCE)
             if is_inside and not room.count_overlaps(taken) and not room.count_contains(markers):
                 _write(axes, name, points[position], offset)

@@ -1,6 +1,5 @@
 """Counts of cells by genes: an AnnData object, an .h5ad file, or a folder from 10x Genomics."""
 
-import csv
 import io
 import os
 from pathlib import Path
@@ -124,8 +123,10 @@ def _from_folder(folder: Path) -> Annotated:
             f"columns, for {len(features):,} features and {len(barcodes):,} barcodes. Its rows "
             "must be the features, and those two files have no header."
         )
-    if 2 in features and 0 < (is_gene := features[2] == _GENES).sum() < len(features):
-        warn(f"The features of the kinds {listed(features[2][~is_gene].unique())} were left out.")
+    kinds = features.get(2, pd.Series(_GENES, features.index))
+    is_gene = kinds.str.lower().str.split().str.join(" ").isin([_GENES.lower(), ""])
+    if is_gene.any() and not is_gene.all():
+        warn(f"The features of the kinds {listed(kinds[~is_gene].unique())} were left out.")
         counts = counts[is_gene.to_numpy()]
         features = features[is_gene]
     ids = features[0]
@@ -158,8 +159,9 @@ def _lines(path: Path) -> pd.DataFrame:
     """A gene named NA or 7 keeps its name."""
     content = io.BytesIO(read_bytes(path))
     try:
-        return pd.read_csv(
-            content, sep="\t", header=None, dtype=str, na_filter=False, quoting=csv.QUOTE_NONE
-        )
+        table = pd.read_csv(content, sep="\t", header=None, dtype=str, na_filter=False)
     except ValueError as error:
-        raise InputError(f"{str(path)!r} is not a list of labels in UTF-8: {error}") from None
+        raise InputError(f"{str(path)!r} is not tab-separated text in UTF-8: {error}") from None
+    if table.shape[1] == 1 and table[0].str.contains("[,;]").all():
+        raise InputError(f"{str(path)!r} has commas or semicolons. Separate its columns by tabs.")
+    return table.apply(lambda column: column.str.strip())
