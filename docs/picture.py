@@ -11,6 +11,7 @@ table = fit.summary()
 
 figure = cb.plot.funnel(fit)
 (axes,) = figure.axes
+axes.collections[0].remove()  # the shaded range
 raw, limits = axes.lines[0], axes.lines[1:]
 raw.set(color="#D55E00", markerfacecolor="white", markeredgewidth=1, alpha=1, label="raw rate")
 for line in limits:

@@ -95,8 +95,8 @@ def funnel(
     ----------
     fit : ShrinkageFit or AdjustedFit
     above, below, fdr : float
-        As in `fit.flag`, per unit of exposure. By default both thresholds are `fit.reference`.
-        Flagged units are marked, and the clearest are named.
+        As in `fit.flag`, per unit of exposure. Each threshold is drawn, the units that it flags are
+        marked, and the clearest are named.
     per : float or None
         Rates are drawn per this much exposure. None picks a multiplier that suits them.
     event, unit : str, optional
@@ -156,6 +156,8 @@ def draw_funnel(fit: ShrinkageFit, standing: Standing, words: Words) -> Figure:
     style.scale(axes.xaxis, exposure, is_log=grid[-1] > _LOG_SIZES * grid[0])
     style.scale(axes.yaxis, np.append(raw, lines), is_log=raw.max() > _LOG_RATES * lines[0])
     figure = style.finish(axes)
+    if not standing.thresholds:
+        return figure
     named = _clearest(fit, standing, seen)
     labels = seen[named] if fit.labels is None else fit.labels[seen[named]]
     names = dict(zip(named.tolist(), map(style.literal, labels), strict=True))

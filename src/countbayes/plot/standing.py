@@ -26,10 +26,9 @@ class Standing(NamedTuple):
 
     @classmethod
     def of(cls, fit: ShrinkageFit, above: Any, below: Any, fdr: float) -> "Standing":
-        """Without a threshold, units stand out on either side of the fit's reference."""
+        """From the options of `flag`. Without a threshold, no unit stands out."""
         if above is None and below is None:
-            above = fit.reference
-            below = fit.reference or None  # nothing lies below 0
+            return cls({}, fdr, np.full(len(fit.counts), ""), np.full(len(fit.counts), np.nan))
         thresholds = {each.side: each.rate for each in Threshold.each(above, below)}
         flags = fit.flag(**thresholds, fdr=fdr)
         side = flags["side"] if "side" in flags else next(iter(thresholds))

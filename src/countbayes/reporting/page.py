@@ -64,6 +64,9 @@ def report(
     tail_probabilities(level)
     fdr = check_between("fdr", fdr, 0, 1)
     if isinstance(fit, ShrinkageFit):
+        if above is None and below is None:
+            above = fit.reference
+            below = fit.reference or None  # nothing lies below 0
         standing = Standing.of(fit, above, below, fdr)
         content = rates.describe(fit, standing, level, ebgm, per=per, event=event, unit=unit)
     elif not isinstance(fit, RegressionFit):
