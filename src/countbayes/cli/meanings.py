@@ -1,19 +1,38 @@
 """What the columns of a command's table mean, for a workbook's second sheet."""
 
 _ROW = {"row": "The row's number in the input file."}
+_ANSWERS = {
+    "probability": "That the mean of `level` is higher than that of `against`.",
+    "statistic": "The test's statistic.",
+    "df": "Its degrees of freedom.",
+    "residual": "How far the row's count lies from what the model expects.",
+    "exposure": "The total exposure of the level.",
+    "events": "The total count of the level.",
+    "relativity": "The level's rate over the base level's. The first row is the base rate.",
+    "base": "Whether this is its factor's base level.",
+    "log_score": "The mean log probability of the held-out counts. Higher is better.",
+    "deviance": "The mean Poisson deviance of the held-out counts. Lower is better.",
+    "actual": "The total of the held-out counts.",
+    "expected": "The total that the model predicts for them.",
+    "gini": "How well the model orders the rows by their rates. Higher is better.",
+    "coverage": "The share of the held-out counts that lie inside their intervals.",
+    "rows": "The number of rows that were scored.",
+    "converged": "Whether the fit can be trusted.",
+}
 
 
 def usual(level: float) -> dict[str, str]:
-    """For a model's parameters and its predictions."""
+    """For a regression's parameters, predictions and other answers."""
     return {
         **_ROW,
+        **_ANSWERS,
         "parameter": "The term of the model.",
         "estimate": "The best estimate.",
         "mean": "The predicted count, on average.",
         "sd": "The standard deviation, which measures the uncertainty.",
         **_interval("", level),
         "z": "The estimate over its standard deviation.",
-        "p_value": "The chance of a z this far from 0, if the term had no effect.",
+        "p_value": "The chance of a result this extreme, if the term had no effect.",
         "p_zero": "The probability of a count of 0.",
         "r_hat": "How far the chains disagree. It should be under 1.01.",
         "mcse": "The error that simulation leaves in the estimate.",
