@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from countbayes.reporting.page import report
     from countbayes.shrinkage import priors as rate_priors
     from countbayes.shrinkage.columns import shrink_columns
+    from countbayes.shrinkage.expected import expected_counts, pair_counts
     from countbayes.shrinkage.fit import ShrinkageFit
     from countbayes.shrinkage.mixture import GammaMixture
     from countbayes.shrinkage.shrink import shrink
@@ -44,9 +45,11 @@ __all__ = [
     "ShrinkageFit",
     "compare",
     "cross_validate",
+    "expected_counts",
     "laplace",
     "load",
     "mix_sqp",
+    "pair_counts",
     "plot",
     "priors",
     "rate_priors",
@@ -82,6 +85,8 @@ _HOMES = {
     "ShrinkageFit": "shrinkage.fit",
     "compare": "regression.results.comparison",
     "cross_validate": "regression.results.cross_validation",
+    "expected_counts": "shrinkage.expected",
+    "pair_counts": "shrinkage.expected",
     "laplace": "inference.custom",
     "mix_sqp": "inference.mix_sqp",
     "read_table": "tables.reading",

@@ -22,6 +22,7 @@ from countbayes.cli.options import (
     Sheet,
     option,
 )
+from countbayes.cli.rate_commands import before_after, expected, pairs, shrink_columns
 from countbayes.cli.regress_command import regress
 from countbayes.cli.shrink_command import shrink
 from countbayes.cli.terminal import guarded
@@ -53,6 +54,10 @@ def _root(
 
 app.command()(regress)
 app.command()(shrink)
+app.command()(expected)
+app.command()(pairs)
+app.command()(before_after)
+app.command()(shrink_columns)
 
 
 @app.command()

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 import countbayes as cb
-from countbayes.cli.columns import numbers, with_ids
+from countbayes.cli.columns import numbers, unit_keys, with_ids
 from countbayes.cli.files import Output, Source
 from countbayes.cli.terminal import working
 from countbayes.errors import InputError
@@ -23,7 +23,7 @@ def predict(
     fit = cb.load(model)
     if not isinstance(fit, cb.RegressionFit | cb.ShrinkageFit):
         raise InputError("predict needs a model saved by `countbayes regress` or `shrink`.")
-    keys = _keys(fit)
+    keys = unit_keys(fit)
     ids = ids or keys
     kinds: dict[str, Kind] = dict.fromkeys([*ids, *keys], "text")
     if isinstance(fit, cb.RegressionFit | cb.AdjustedFit):
@@ -75,7 +75,7 @@ def _columns(fit: Any, exposure: str | None) -> dict[str, Kind]:
 def _predicted(
     fit: Any, exposure: str | None, ids: list[str], level: float, data: pd.DataFrame
 ) -> pd.DataFrame:
-    sizes, keys = None if exposure is None else data[exposure], _keys(fit)
+    sizes, keys = None if exposure is None else data[exposure], unit_keys(fit)
     if isinstance(fit, cb.RegressionFit):
         counts: Any = fit.predict(data[list(_columns(fit, exposure))], exposure=sizes)
     elif isinstance(fit, cb.AdjustedFit):
@@ -84,9 +84,3 @@ def _predicted(
         sizes = exposure_column(sizes, len(data), data.index)
         counts = fit.posterior.counts_at(sizes, fit.places(data[keys]))
     return with_ids(ids, data, counts.summary(level=level).set_axis(data.index))
-
-
-def _keys(fit: Any) -> list[str]:
-    """The columns that --id or --by made the labels of a shrinkage model's units."""
-    labels = getattr(fit, "labels", None)
-    return [] if labels is None else [name for name in labels.names if name not in (None, "row")]

@@ -27,7 +27,7 @@ def reviewed(check: Callable[[], pd.DataFrame]) -> tuple[list[str], list[Block]]
         return [], [f"The model could not be checked. {reason}"]
     failed = found["p_value"] < 0.01
     verdicts = failed.map({True: "failed", False: "passed"}).mask(found["p_value"].isna(), "–")
-    p_values = found["p_value"].map(lambda p: "< 0.001" if p < 0.001 else content.number(p))
+    p_values = found["p_value"].map(content.p_value)
     table = content.table(
         "The data against what the model expects. A check fails at a p-value below 0.01.",
         found.assign(verdict=verdicts, p_value=p_values),

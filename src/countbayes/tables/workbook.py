@@ -12,7 +12,7 @@ from countbayes.errors import InputError, check_choice, listed, warn
 from countbayes.numerics import Array
 from countbayes.tables import layout
 from countbayes.tables.cells import LARGEST_EXACT, Kind, decimal_mark
-from countbayes.tables.formats import Cells, require
+from countbayes.tables.formats import NOTES_SHEET, Cells, require
 
 # The first and the last cell of a merged range, each as (row, column) from 0.
 _Range = tuple[tuple[int, int], tuple[int, int]]
@@ -50,6 +50,7 @@ def _load(data: bytes, sheet: str | None) -> dict[str, _Sheet]:
         listing = [entry for entry in book.sheets_metadata if entry.typ == SheetTypeEnum.WorkSheet]
         if sheet is None:
             names = [entry.name for entry in listing if entry.visible == SheetVisibleEnum.Visible]
+            names = [name for name in names if name != NOTES_SHEET] or names
         else:
             names = [check_choice("sheet", sheet, (entry.name for entry in listing))]
         return {name: _load_sheet(book, name) for name in names}
