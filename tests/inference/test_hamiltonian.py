@@ -52,7 +52,7 @@ def test_the_seed_fixes_the_draws():
 
 
 def test_a_cliff_that_no_step_size_cures_is_reported(monkeypatch):
-    monkeypatch.setattr(hamiltonian, "_MAX_STEPS", 5)  # the same path, sooner
+    monkeypatch.setattr(hamiltonian, "MAX_STEPS", 5)  # the same path, sooner
 
     class Cliff:
         laplace = Gaussian(np.zeros(1), np.eye(1))

@@ -15,7 +15,7 @@ from countbayes.inference.gaussian import Gaussian, Target
 from countbayes.numerics import Array
 from countbayes.progress import report
 
-_MAX_STEPS = 256
+MAX_STEPS = 256
 _TUNING_CHAINS = 32
 _TUNING_SHARE, _FEWEST_ITERATIONS = 0.5, 3
 # A round of retuning takes so many draws over all chains, in a number of iterations within these.
@@ -109,11 +109,11 @@ class SplitHamiltonian(ABC):
             report("Sampling", iteration, iterations)
             errors[iteration] = self.transition()
             draws[:, iteration] = self.position()
-        acceptance, divergences = _judge(errors)
+        acceptance, divergences = judge(errors)
         return Segment(draws, float(acceptance.mean()), divergences)
 
     def take_more_care(self) -> bool:
-        if self.steps >= _MAX_STEPS or not self._may_tune:
+        if self.steps >= MAX_STEPS or not self._may_tune:
             return False
         self.steps += max(1, self.steps // 2)
         return True
@@ -122,7 +122,7 @@ class SplitHamiltonian(ABC):
         if self.retunings == 2 or not self._may_tune:
             return False
         self.retunings += 1
-        self.steps = min(_MAX_STEPS, 2 * self.steps + 4)
+        self.steps = min(MAX_STEPS, 2 * self.steps + 4)
         iterations = np.clip(_RETUNING_DRAWS // len(self.white), *_RETUNING_ITERATIONS)
         self._adapt(int(iterations) * self.retunings)
         self.take_more_care()
@@ -156,7 +156,7 @@ class SplitHamiltonian(ABC):
     def tune_steps(self) -> None:
         while True:
             errors = [self.transition() for _ in self._warming(self._window())]
-            acceptance, divergences = _judge(np.array(errors))
+            acceptance, divergences = judge(np.array(errors))
             good = acceptance.mean() > self.wanted_acceptance and acceptance.mean(0).min() > 0.2
             if (good and not divergences) or not self.take_more_care():
                 return
@@ -224,7 +224,7 @@ def _efficiency(white: Array, chains: int) -> float:
     return float(np.clip(0.7 * (1 - memory.max()) / (1 + memory.max()), 0.05, 1))
 
 
-def _judge(errors: Array) -> tuple[Array, int]:
+def judge(errors: Array) -> tuple[Array, int]:
     """Acceptance probabilities and the number of divergences."""
     divergent = ~(errors < _DIVERGENT_ENERGY)
     return np.where(divergent, 0, np.exp(-np.maximum(errors, 0))), int(divergent.sum())

@@ -11,10 +11,11 @@ from countbayes.regression.priors.densities import (
     StandardT,
     TowardPoisson,
 )
+from countbayes.regression.priors.horseshoe import SharedScales
 from countbayes.regression.priors.joint import JointPrior
 
 
-def _dump_density(density: Density | None) -> list[Any]:
+def _dump_density(density: Density | SharedScales | None) -> list[Any]:
     match density:
         case None:
             return ["flat"]
@@ -26,10 +27,12 @@ def _dump_density(density: Density | None) -> list[Any]:
             return ["correlation", shape]
         case TowardPoisson():
             return ["toward_poisson"]
+        case SharedScales(global_scale):
+            return ["horseshoe", global_scale]
     raise InputError(f"The file format has no prior like {density!r}. State another one.")
 
 
-def _load_density(saved: list[Any]) -> Density | None:
+def _load_density(saved: list[Any]) -> Density | SharedScales | None:
     match saved:
         case ["flat"]:
             return None
@@ -41,6 +44,8 @@ def _load_density(saved: list[Any]) -> Density | None:
             return Correlation(shape)
         case ["toward_poisson"]:
             return TowardPoisson()
+        case ["horseshoe", global_scale]:
+            return SharedScales(global_scale)
     raise InputError(f"The file has a prior of the unknown kind {saved[0]!r}. Upgrade countbayes.")
 
 

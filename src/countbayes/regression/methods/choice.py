@@ -14,19 +14,24 @@ from countbayes.numerics import Array
 from countbayes.numerics.shards import Shards
 from countbayes.regression.methods import mcmc
 from countbayes.regression.methods.estimate import Estimate, in_user_units
-from countbayes.regression.methods.family_choice import Choice
+from countbayes.regression.methods.family_choice import Choice, choose_family
+from countbayes.regression.methods.horseshoe import check_terms, horseshoe_chains
 from countbayes.regression.methods.laplace import LaplaceEstimate, find_mode, gaussian_at
 from countbayes.regression.methods.limited_rows import LimitedRows
 from countbayes.regression.methods.mle import maximum_likelihood
 from countbayes.regression.model.marginal import Marginal
 from countbayes.regression.model.posterior import Posterior, check_proper
 from countbayes.regression.model.prior import Priors, resolve
+from countbayes.regression.model.problem import Problem
+from countbayes.regression.priors import Horseshoe
 from countbayes.regression.priors.joint import JointPrior
 
 # Chains of no stated length take at least this many draws of a model with terms.
 _LATENT_DRAWS = 3200
 # From this many rows, the Laplace fit is usually so close that a cheap check can show it.
 _VERY_MANY_ROWS = 1_000_000
+# With fewer rows than this for each coefficient, the test for overdispersion has little to go on.
+_ROWS_A_COEFFICIENT = 2
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,20 @@ class Outcome(NamedTuple):
     """For the MLE, with where their predictors are infinite."""
 
 
+def family_under(prior: Priors, poisson: Problem, family: str, *, has_own_theta: bool) -> Choice:
+    """`choose_family`, whose pilot fits use the default prior and so may not suit a horseshoe."""
+    if isinstance(prior, Horseshoe):
+        check_terms(poisson.layout)  # before any pilot takes its time
+    is_wide = poisson.totals.weight < _ROWS_A_COEFFICIENT * poisson.layout.width
+    if not isinstance(prior, Horseshoe) or (family == "auto" and not is_wide):
+        return choose_family(poisson, family, has_own_theta=has_own_theta)
+    reason = ""
+    if family == "auto":  # a Poisson would explain any extra variance by slopes that are not there
+        family, reason = "negative_binomial", "too few rows a column to rule out overdispersion"
+    problem = poisson.with_family(family)
+    return Choice(problem, reason, problem.start())
+
+
 def _mle(task: Task) -> Outcome:
     _check_gaussian(task)
     start = task.choice.start if task.start is None else task.start
@@ -58,13 +77,14 @@ def _mle(task: Task) -> Outcome:
 
 
 def _laplace(task: Task) -> Outcome:
+    _refuse_horseshoe(task, "A Laplace fit cannot follow the horseshoe's spike at 0.")
     _check_gaussian(task)
     return _as_laplace(task, *_peak(task, precise=True))
 
 
 def _auto(task: Task) -> Outcome:
     """The Laplace fit if it can be shown to be accurate, and otherwise chains."""
-    if task.choice.problem.layout.terms:
+    if task.choice.problem.layout.terms or isinstance(task.prior, Horseshoe):
         return _mcmc(task)
     _check_chains(task)
     prior, laplace, at_mode = _peak(task, precise=True)
@@ -77,10 +97,26 @@ def _auto(task: Task) -> Outcome:
 
 def _mcmc(task: Task) -> Outcome:
     _check_chains(task)
+    if isinstance(task.prior, Horseshoe):
+        return _horseshoe(task)
     return _as_chains(task, *_peak(task, precise=False)[:2])
 
 
+def _horseshoe(task: Task) -> Outcome:
+    problem = task.choice.problem
+    check_terms(problem.layout)
+    prior = resolve(task.prior, problem)
+    start = problem.start() if task.start is None else task.start
+    return Outcome(horseshoe_chains(problem, prior, start, task.plan, task.rng), prior)
+
+
+def _refuse_horseshoe(task: Task, reason: str) -> None:
+    if isinstance(task.prior, Horseshoe):
+        raise InputError(f"{reason} Use method='auto' or 'mcmc'.")
+
+
 def _metropolis(task: Task) -> Outcome:
+    _refuse_horseshoe(task, "A random walk cannot explore the horseshoe.")
     problem = task.choice.problem
     if problem.layout.terms:
         raise InputError("A random walk cannot explore group effects. Use method='mcmc'.")

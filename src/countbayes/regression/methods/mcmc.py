@@ -121,9 +121,8 @@ def hamiltonian_chains(
     problem: Problem, prior: JointPrior, laplace: Gaussian, plan: Plan, rng: np.random.Generator
 ) -> ChainEstimate:
     """`laplace` is in the standardised coefficients."""
-    passes = np.clip(_ROWS_READ / problem.totals.rows, _FEWEST_PASSES, _MOST_PASSES)
-    plan = replace(plan, budget=int(passes), has_wall=problem.family.can_rule_out_counts)
-    to_user = partial(_to_user, problem)
+    plan = budgeted(plan, problem)
+    to_user = partial(user_draws, problem)
     if problem.layout.terms:
         sampler = LatentSampler(problem, prior, laplace, plan, rng)
         sampler.warm_up()
@@ -157,12 +156,19 @@ def walk(
             return np.tile(start, (count, 1))
         return laplace.colour(laplace.starts(target, count, rng))
 
-    to_user = partial(_to_user, problem)
+    to_user = partial(user_draws, problem)
     chains = random_walk(target.log_density, starts, laplace.root, method, plan, rng, to_user)
     return WalkEstimate(
         layout=problem.layout, gaussian=in_user_units(problem, laplace), chains=chains
     )
 
 
-def _to_user(problem: Problem, draws: Array) -> Array:
+def budgeted(plan: Plan, problem: Problem) -> Plan:
+    """With what Hamiltonian chains must know of the problem's size and family."""
+    passes = np.clip(_ROWS_READ / problem.totals.rows, _FEWEST_PASSES, _MOST_PASSES)
+    return replace(plan, budget=int(passes), has_wall=problem.family.can_rule_out_counts)
+
+
+def user_draws(problem: Problem, draws: Array) -> Array:
+    """From draws of the standardised coefficients, which lie along the last axis."""
     return np.asarray(draws.reshape(-1, draws.shape[-1]) @ problem.to_user.T).reshape(draws.shape)

@@ -9,9 +9,11 @@ from countbayes.errors import InputError, listed, suggest
 from countbayes.numerics import Array
 from countbayes.regression.data.collinearity import independent_columns, null_space
 from countbayes.regression.data.design import compact, full
+from countbayes.regression.model.earlier import Earlier, carried
 from countbayes.regression.model.problem import Problem
-from countbayes.regression.priors import Flat, Prior, Zellner, default
+from countbayes.regression.priors import Flat, Horseshoe, Prior, Zellner, default
 from countbayes.regression.priors.densities import Density, StandardT
+from countbayes.regression.priors.horseshoe import SharedScales, column_spreads
 from countbayes.regression.priors.joint import JointPrior, stated
 from countbayes.regression.terms.base import Term
 
@@ -19,8 +21,12 @@ DEFAULT_SD = 2.5
 _DISPERSION_SD = 1.0
 # Fewer zeros than this may all be inflated ones, whatever their mean is.
 _FEW_ZEROS = 10
+# Unless told otherwise, the horseshoe expects this share of the slopes to matter.
+_NONZERO_SHARE = 0.1
+# What a dispersion adds to a row's variance on the log scale: 1/theta at its default's median.
+_EXTRA_VARIANCE = 0.5
 
-Priors = Prior | Mapping[str, Prior] | None
+Priors = Prior | Mapping[str, Prior] | Earlier | None
 
 
 def resolve(prior: Priors, problem: Problem) -> JointPrior:
@@ -35,12 +41,16 @@ def resolve(prior: Priors, problem: Problem) -> JointPrior:
     centre = np.concatenate([part.centre for part in defaults])
     densities = [density for part in defaults for density in part.densities]
     descriptions = [text for part in defaults for text in part.descriptions]
+    excess = None
     for rows, part in chosen:
+        if part.excess is not None:
+            excess = np.zeros(matrix.shape)
+            excess[np.ix_(rows, rows)] = part.excess
         matrix[rows] = 0
         matrix[rows, : part.matrix.shape[1]], centre[rows] = part.matrix, part.centre
         for row, density, text in zip(rows, part.densities, part.descriptions, strict=True):
             densities[row], descriptions[row] = density, text
-    return JointPrior(compact(matrix), centre, densities, descriptions)
+    return JointPrior(compact(matrix), centre, densities, descriptions, excess)
 
 
 def _chosen(prior: Priors, problem: Problem) -> list[tuple[list[int], JointPrior]]:
@@ -51,6 +61,10 @@ def _chosen(prior: Priors, problem: Problem) -> list[tuple[list[int], JointPrior
         return []
     if isinstance(prior, Zellner):
         return [(mean, _zellner(prior, problem))]
+    if isinstance(prior, Earlier):
+        return carried(prior, problem)
+    if isinstance(prior, Horseshoe):
+        return [_horseshoe(prior, problem)]
     if not isinstance(prior, Mapping):
         return [
             (mean, stated(prior, full(problem.to_user[mean]), layout.names[: len(mean)], False))
@@ -84,7 +98,7 @@ def _default(kind: str, problem: Problem, is_stated: Array) -> JointPrior:
     predictor, location = problem.predictors[kind], problem.typical_level(kind)
     sd = _DISPERSION_SD if kind == "dispersion" else DEFAULT_SD
     matrix, centre = np.zeros((predictor.width, predictor.width)), np.zeros(predictor.width)
-    densities: list[Density | None] = [StandardT()] * predictor.width
+    densities: list[Density | SharedScales | None] = [StandardT()] * predictor.width
     descriptions = [""] * predictor.width
     levels = np.flatnonzero((predictor.constant != 0) & ~is_stated)
     slopes = np.setdiff1d(np.flatnonzero(~is_stated), levels[:1])
@@ -139,3 +153,27 @@ def _zellner(prior: Zellner, problem: Problem) -> JointPrior:
     return JointPrior(
         root, np.zeros(size), [StandardT()] * size, [f"Zellner(g={prior.g:g})"] * size
     )
+
+
+def _horseshoe(prior: Horseshoe, problem: Problem) -> tuple[list[int], JointPrior]:
+    """On the mean's slopes, each times the spread of its column."""
+    mean, totals = problem.predictors["mean"], problem.totals
+    slopes = np.flatnonzero(mean.constant == 0)
+    count = len(slopes)
+    if not count:
+        raise InputError("The horseshoe is for slopes, and the model has none. Leave prior out.")
+    nonzero = _NONZERO_SHARE * count if prior.nonzero is None else prior.nonzero
+    if nonzero >= count:
+        raise InputError(
+            f"nonzero must be below the number of slopes, which is {count:,}, not {nonzero:g}. If "
+            "all of them matter, leave prior out."
+        )
+    # The variance of a slope's estimate on a standardised column; half an event keeps it finite.
+    variance = 1 / (totals.events + 0.5)
+    if "dispersion" in problem.predictors:
+        variance += _EXTRA_VARIANCE / totals.weight
+    scales = SharedScales(float(nonzero / (count - nonzero) * np.sqrt(variance)))
+    spreads = column_spreads(mean, problem.gram("mean") / totals.weight)
+    matrix = spreads[slopes, None] * full(mean.to_user)[slopes]
+    texts = [f"horseshoe(nonzero={nonzero:g})"] * count
+    return slopes.tolist(), JointPrior(matrix, np.zeros(count), [scales] * count, texts)

@@ -9,7 +9,7 @@ from typing import Any
 
 from countbayes.errors import InputError, check_between
 
-__all__ = ["Flat", "Normal", "Prior", "StudentT", "Zellner"]
+__all__ = ["Flat", "Horseshoe", "Normal", "Prior", "StudentT", "Zellner"]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -52,4 +52,24 @@ class Flat:
     """Constant density. It is refused where the posterior would be improper."""
 
 
-Prior = Normal | StudentT | Zellner | Flat
+@dataclass(frozen=True)
+class Horseshoe:
+    """The regularised horseshoe (Piironen and Vehtari 2017), for many columns of which few matter.
+
+    It pulls the mean's small slopes almost to 0 and leaves large ones nearly alone, whatever the
+    columns' units. The intercept and all other parameters keep their default priors.
+
+    Parameters
+    ----------
+    nonzero
+        A rough guess at how many slopes matter, which the data revise. By default, a tenth of them.
+    """
+
+    nonzero: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.nonzero is not None:
+            check_between("nonzero", self.nonzero)
+
+
+Prior = Normal | StudentT | Zellner | Flat | Horseshoe

@@ -18,19 +18,25 @@ from countbayes.numerics.threads import as_slice
 from countbayes.regression.data.design import compact, full
 from countbayes.regression.priors import Flat, Normal, StudentT
 from countbayes.regression.priors.densities import Density, LogOfPositive, StandardT
+from countbayes.regression.priors.horseshoe import SharedScales
 
 
 @dataclass(frozen=True)
 class JointPrior:
-    """Entry j of matrix · γ − centre has `densities[j]`, or a flat density if that is None."""
+    """Entry j of matrix · γ − centre has `densities[j]`, or a flat density if that is None.
+
+    The entries under a horseshoe have a density only `given` their SDs.
+    """
 
     matrix: Any
     centre: Array
-    densities: list[Density | None]
+    densities: list[Density | SharedScales | None]
     descriptions: list[str]
+    excess: Array | None = None
+    """If the centre is an earlier estimate, what its errors add to its covariance, which is I."""
 
     @cached_property
-    def _groups(self) -> list[tuple[Density, Any]]:
+    def _groups(self) -> list[tuple[Any, Any]]:
         """Each density with its entries."""
         distinct = (density for density in dict.fromkeys(self.densities) if density is not None)
         return [(d, as_slice(np.flatnonzero([d == e for e in self.densities]))) for d in distinct]
@@ -38,6 +44,35 @@ class JointPrior:
     @property
     def flat(self) -> Array:
         return np.array([density is None for density in self.densities])
+
+    @cached_property
+    def horseshoe(self) -> SharedScales | None:
+        """The horseshoe, if some entries have one."""
+        return next((d for d in self.densities if isinstance(d, SharedScales)), None)
+
+    @cached_property
+    def is_shrunk(self) -> Array:
+        """Marks the entries under the horseshoe."""
+        return np.array([isinstance(density, SharedScales) for density in self.densities])
+
+    def given(self, sds: Array) -> "JointPrior":
+        """With normal densities of these SDs in the horseshoe's place."""
+        scales = np.ones(len(self.centre))
+        scales[self.is_shrunk] = sds
+        densities = [StandardT() if isinstance(d, SharedScales) else d for d in self.densities]
+        matrix = compact(full(self.matrix) / scales[:, None])
+        return replace(self, matrix=matrix, densities=list(densities))
+
+    def normal_like(self, draws: Array) -> "JointPrior":
+        """With normals in the horseshoe's place, whose variances are the draws' mean squares."""
+        entries = self.matrix[np.flatnonzero(self.is_shrunk)] @ draws.reshape(-1, draws.shape[-1]).T
+        return self.given(np.sqrt(np.square(entries).mean(1)))
+
+    def unshrunk(self) -> "JointPrior":
+        """The entries outside the horseshoe alone."""
+        rows = np.flatnonzero(~self.is_shrunk)
+        densities = [self.densities[row] for row in rows]
+        return JointPrior(compact(self.matrix[rows]), self.centre[rows], densities, [])
 
     @cached_property
     def _is_normal(self) -> bool:
@@ -77,7 +112,7 @@ class JointPrior:
     @cached_property
     def _normal_part(self) -> tuple[Array, Array]:
         """The curvature of the normal entries, which never changes; and the other entries."""
-        is_normal = np.array([density == StandardT() for density in self.densities])
+        is_normal = np.array([density == StandardT() for density in self.densities], dtype=bool)
         rows = self.matrix[np.flatnonzero(is_normal)]
         return full(rows.T @ rows), np.flatnonzero(~is_normal)
 
@@ -98,7 +133,10 @@ class JointPrior:
             raise InputError("A flat prior cannot be simulated. Use a Normal or StudentT prior.")
         standard = rng.random((count, len(self.centre)))
         for density, rows in self._groups:
-            standard[:, rows] = density.ppf(standard[:, rows])
+            if isinstance(density, SharedScales):
+                standard[:, rows] = density.sample(count, self.is_shrunk.sum(), rng)
+            else:
+                standard[:, rows] = density.ppf(standard[:, rows])
         return np.asarray(np.linalg.solve(full(self.matrix), (standard + self.centre).T).T)
 
 
@@ -109,7 +147,8 @@ def stated(prior: Any, to_user: Array, names: list[str], positive: bool) -> Join
     if not isinstance(prior, Normal | StudentT):
         raise InputError(
             f"{prior!r} is not a prior for {listed(names)}. Use cb.priors.Normal, StudentT or "
-            "Flat, a dict of them by parameter name, or Zellner for all coefficients."
+            "Flat, or a dict of them by parameter name. Zellner, Horseshoe and an earlier fit "
+            "stand alone, outside any dict."
         )
     means = _per_coefficient(prior.mean, "mean", names, -np.inf)
     if isinstance(prior, Normal) and prior.cov is not None:

@@ -44,6 +44,7 @@ class Sandwich:
             covariance, df, description = self._dependent(errors)
         else:
             covariance, df, description = self._robust(0), np.inf, ""
+        covariance = covariance + self._earlier_excess()
         root = self.problem.to_user @ self._white.root
         widen = root @ (stretch.symmetric_root(covariance) - np.eye(len(covariance)))
         found = Stretch(self._white.inverse() @ self.problem.from_user, widen, df, "")
@@ -82,6 +83,13 @@ class Sandwich:
         cells = self.rows.reduce(_cell_sums, scores.merged_cells, self._point, self._used)
         meat, df, description = scores.dependent_meat(errors, cells)
         return stretch.sandwich_covariance(self._white, meat), df, description
+
+    def _earlier_excess(self) -> Array | float:
+        """If the prior is an earlier fit, what the errors found in that one's rows."""
+        if self.prior is None or self.prior.excess is None:
+            return 0.0
+        entries = self.prior.matrix @ (self.problem.to_user @ self._white.root)
+        return np.asarray(entries.T @ self.prior.excess @ entries)
 
     def _row_sums(self, root: Array, used: list[int]) -> scores.RowSums:
         is_sampled = self.problem.totals.fractional_weights > 0
@@ -140,7 +148,10 @@ class Sandwich:
         if self.prior is None:
             return White.of(root, stretched, None)
         layout, width = self.problem.layout, self.problem.layout.width
-        prior = self.prior.recoded(self.problem.to_user).derivatives(self._point)[2][:width, :width]
+        smooth = self.prior
+        if smooth.horseshoe is not None:
+            smooth = smooth.normal_like(self.estimate.own_draws)
+        prior = smooth.recoded(self.problem.to_user).derivatives(self._point)[2][:width, :width]
         if (
             isinstance(self.estimate, ChainEstimate)
             and layout.size > layout.predictors["mean"].stop
