@@ -52,6 +52,12 @@ def _with_intercept(design: np.ndarray) -> np.ndarray:
     return np.column_stack([np.ones(len(design)), design])
 
 
+def _bounded(sample: Sample, like: Sample) -> Sample:
+    """The slopes' tails are so long that Monte Carlo errors of their moments cannot be trusted."""
+    low, middle, high = np.quantile(like.draws, [0.1, 0.5, 0.9], axis=(0, 1))
+    return Sample(sample.seconds, np.tanh((sample.draws - middle) / (high - low)))
+
+
 def _posterior(problem: Sparse, peers: bool, settings: list, repeats: int) -> Line:
     """ESS is the smallest over the coefficients and the two shared scales, τ and c."""
     design, counts = problem.simulate(0)
@@ -66,16 +72,18 @@ def _posterior(problem: Sparse, peers: bool, settings: list, repeats: int) -> Li
     if peers:
         from benchmarks.peers import horseshoe
 
-        name, theirs = horseshoe.best_nutpie(design, counts, problem.nonzero, DRAWS, settings)
-        runs[0].require_same(theirs, name)
+        name, theirs = horseshoe.best_nutpie(
+            design, counts, problem.nonzero, DRAWS, settings, repeats
+        )
+        _bounded(runs[0], runs[0]).require_same(_bounded(theirs, runs[0]), name)
         speeds[name] = theirs.speed
     ours = float(np.median([run.speed for run in runs]))
     return race(f"Horseshoe, {problem}, 4,000 draws", ours, speeds, 5, "ESS/s")
 
 
 def horseshoe(peers: bool) -> Iterator[Line]:
-    yield _posterior(SMALL, peers, EVERY_SETTING, 5)
-    # One setting, as each takes minutes: the best on the small problem.
+    yield _posterior(SMALL, peers, EVERY_SETTING, 3)
+    # One setting, as each takes minutes: the better form, with the fewest steps a draw.
     yield _posterior(LARGE, peers, [(True, 0.8)], 1)
 
 

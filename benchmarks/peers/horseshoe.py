@@ -50,14 +50,19 @@ def sample(model, draws: int, **options) -> tuple[Sample, int]:
 
 
 def best_nutpie(
-    design: np.ndarray, counts: np.ndarray, nonzero: int, draws: int, settings: list
+    design: np.ndarray, counts: np.ndarray, nonzero: int, draws: int, settings: list, repeats: int
 ) -> tuple[str, Sample]:
-    """`settings` are the form and the acceptance rate. The low-rank metric is far slower here."""
+    """The best setting's median run, since its ESS varies severalfold from seed to seed.
+
+    `settings` are the form and the acceptance rate. The low-rank metric is far slower here.
+    """
     models = {form: compiled(design, counts, nonzero, as_mixture=form) for form in dict(settings)}
     sample(models[settings[0][0]], 4, tune=2)  # the first call imports more than it samples
-    runs = {}
+    medians = {}
     for as_mixture, acceptance in settings:
-        found, divergences = sample(models[as_mixture], draws, target_accept=acceptance)
+        model = models[as_mixture]
+        runs = [sample(model, draws, target_accept=acceptance, seed=i + 1) for i in range(repeats)]
+        found, divergences = sorted(runs, key=lambda run: run[0].speed)[repeats // 2]
         form = "mixtures" if as_mixture else "half-Cauchys"
-        runs[f"nutpie ({form}, accepting {acceptance}, {divergences} divergences)"] = found
-    return max(runs.items(), key=lambda run: run[1].speed)
+        medians[f"nutpie ({form}, accepting {acceptance}, {divergences} divergences)"] = found
+    return max(medians.items(), key=lambda run: run[1].speed)

@@ -171,6 +171,7 @@ def test_new_groups_take_the_spread_of_the_earlier_ones(term):
         ({}, {"formula": "y ~ x"}, "has 'a' in the formula"),
         ({}, {"formula": "y ~ x + a + age"}, "lacks 'age'"),
         ({}, {"formula": "y ~ x + a + (1 | b)"}, r"lacks '\(1 \| b\)'"),
+        ({"formula": "y ~ s(x)", "method": "laplace"}, {"formula": "y ~ s(x)"}, "cannot hand on"),
         ({}, {"exposure": "t"}, "exposure"),
         ({}, {"family": "hurdle_poisson"}, "earlier family"),
         ({}, {"method": "mle"}, "uses no prior"),

@@ -148,6 +148,7 @@ def test_it_is_saved_whole_and_its_prior_can_be_simulated(tmp_path):
         ("y ~ x0 + x1", {"prior": cb.priors.Horseshoe(2)}, "below the number of slopes"),
         ("y ~ .", {"prior": {"x0": HORSESHOE}}, "outside any dict"),
         ("y ~ x0 + (x0 | g)", {}, "independent"),
+        ("y ~ x0 + s(x1)", {}, "independent"),
     ],
 )
 def test_what_cannot_honour_it_is_refused(formula, options, message):

@@ -16,6 +16,8 @@ from countbayes.numerics import Array
 from countbayes.progress import report
 
 MAX_STEPS = 256
+# From this many steps, it pays to spell out the factors that NumPy would broadcast at each.
+_LONG_TRAJECTORY = 8
 _TUNING_CHAINS = 32
 _TUNING_SHARE, _FEWEST_ITERATIONS = 0.5, 3
 # A round of retuning takes so many draws over all chains, in a number of iterations within these.
@@ -85,6 +87,8 @@ class SplitHamiltonian(ABC):
         cosine, sine = np.cos(step), np.sin(step)
         # This kick length, not step/2, makes the integrator exact for a shifted Gaussian.
         half = sine / (1 + cosine)
+        if self.steps >= _LONG_TRAJECTORY:
+            cosine, sine, half = (part.repeat(white.shape[1], 1) for part in (cosine, sine, half))
         error = self.values - 0.5 * np.einsum("ij,ij->i", momentum, momentum)
         for _ in range(self.steps):
             momentum += half * kicks

@@ -11,12 +11,17 @@ from countbayes.tables.encoding import Encoder, check_levels
 from countbayes.tables.formula import Factor, Formula
 from countbayes.tables.grouping import label_text
 
+TOGETHER = "Fit the rows of both periods together."
+
 
 def encoder_for(kind: str, formula: Formula, earlier: Reader | None) -> Encoder:
     """With the earlier order of the terms, and the earlier knots, centres and scales."""
     if earlier is None or kind not in earlier.encoders:
         return Encoder(formula)
     before = earlier.encoders[kind]
+    for either in (before.formula, formula):
+        if calls := [either.label(part) for part in either.varying if part.kind != "group"]:
+            raise InputError(f"An earlier fit cannot hand on {listed(calls)}. {TOGETHER}")
     old, new = _written(before.formula), _written(formula)
     for mine, other, has in ((old, new, "has"), (new, old, "lacks")):
         if extra := sorted(mine[key] for key in mine.keys() - other.keys()):

@@ -30,8 +30,9 @@ from countbayes.regression.priors.joint import JointPrior
 _LATENT_DRAWS = 3200
 # From this many rows, the Laplace fit is usually so close that a cheap check can show it.
 _VERY_MANY_ROWS = 1_000_000
-# With fewer rows than this for each coefficient, the test for overdispersion has little to go on.
-_ROWS_A_COEFFICIENT = 2
+# With fewer rows than this for each coefficient, the test for overdispersion misses most of it
+# in small counts.
+_ROWS_A_COEFFICIENT = 5
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Hamiltonian Monte Carlo on the slopes and all the scales of a horseshoe at once."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -13,9 +14,11 @@ from countbayes.regression.model.shrunk import Joint, ShrunkPosterior, State
 
 # A trajectory is far longer than a Gaussian needs, so that slopes pass between spike and slab.
 _ANGLE = 4.0
-# Steps grow as the fourth root of the dimension (Beskos and others 2013): from these, by this.
+# Steps grow as the fourth root of the dimension: from these, by this factor.
 _FEWEST_STEPS, _STEPS_FACTOR = 9, 2.9
 _WARMING_DRAWS, _FEWEST_ITERATIONS = 200, 8
+# At this median energy error nearly every move is refused, and warm-up would learn nothing.
+_STUCK = 2.0
 # Steps are tuned in up to so many rounds of so many draws, until they change by less than this.
 _TUNINGS, _TUNING_DRAWS, _SETTLED = 5, 96, 0.2
 # Each retuning doubles the trajectory, and learns from so many iterations.
@@ -83,9 +86,8 @@ class HorseshoeSampler(SplitHamiltonian):
         self._fit_coordinates(starts)
         super().__init__(self.metric.whiten(self.target.points(starts)), rng, plan.budget)
         self.angle = _ANGLE
-        self.steps = self._least_steps = max(
-            _FEWEST_STEPS, round(_STEPS_FACTOR * self.white.shape[1] ** 0.25)
-        )
+        self._least_steps = max(_FEWEST_STEPS, round(_STEPS_FACTOR * self.white.shape[1] ** 0.25))
+        self.steps = self._least_steps
         self.has_wall = plan.has_wall
 
     def evaluate(self, white: Array) -> tuple[Array, Array]:
@@ -146,10 +148,9 @@ class HorseshoeSampler(SplitHamiltonian):
 
     def tune_steps(self) -> None:
         """In either direction. The share of refusals grows as the square of the step."""
+        iterations = math.ceil(_TUNING_DRAWS / len(self.white))
         for _ in range(_TUNINGS):
-            errors = [
-                self.transition() for _ in self._warming(-(-_TUNING_DRAWS // len(self.white)))
-            ]
+            errors = [self.transition() for _ in self._warming(iterations)]
             acceptance, divergences = judge(np.array(errors))
             if divergences and self.take_more_care():
                 continue
@@ -164,7 +165,7 @@ class HorseshoeSampler(SplitHamiltonian):
         visited = []
         for _ in self._warming(iterations):
             errors = self.transition()
-            if not np.median(errors) < 1:  # most chains are refused, and so would teach nothing
+            if not np.median(errors) < _STUCK:
                 self.take_more_care()
             visited.append((self.white, self.kicks - self.white))
         points, gradients = zip(*visited[len(visited) // 4 :], strict=True)

@@ -2,7 +2,7 @@
 
 Such a slope has two modes, and a trajectory seldom crosses from one to the other. A jump mirrors
 its log λ about the point between them. It is screened by taking the slope's likelihood for an
-independent Gaussian, and what passes is judged by the exact density (Christen and Fox 2005).
+independent Gaussian, and what passes is judged by the exact density: delayed acceptance.
 """
 
 from typing import NamedTuple

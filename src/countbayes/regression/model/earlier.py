@@ -10,18 +10,17 @@ from countbayes.errors import InputError, listed
 from countbayes.inference.gaussian import Gaussian
 from countbayes.numerics import Array
 from countbayes.regression.data.design import full
+from countbayes.regression.data.inheritance import TOGETHER
 from countbayes.regression.data.rows import Reader
 from countbayes.regression.families import Family
 from countbayes.regression.model.layout import Layout
 from countbayes.regression.model.problem import Problem
 from countbayes.regression.priors.densities import StandardT
 from countbayes.regression.priors.joint import JointPrior
-from countbayes.regression.terms.grouped import Grouped
 from countbayes.tables.grouping import match_levels
 
 EARLIER = "(an earlier fit)"
 """How a recipe records this prior."""
-TOGETHER = "Fit the rows of both periods together."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -153,9 +152,6 @@ def _check_model(earlier: Earlier, problem: Problem) -> None:
 def _check_groups(earlier: Earlier, problem: Problem) -> None:
     """Only the groups' spread is carried, which is all that new groups can learn from old ones."""
     old, new = earlier.layout, problem.layout
-    for term in (*old.terms, *new.terms):
-        if not isinstance(term, Grouped):
-            raise InputError(f"An earlier fit cannot hand on {term.layer_names[0]!r}. {TOGETHER}")
     if old.names[old.width :] != new.names[new.width :]:
         raise InputError(f"The earlier fit has other group effects than this model. {TOGETHER}")
     for name, levels in problem.reader.levels.items():

@@ -4,8 +4,9 @@ import numpy as np
 
 from countbayes.errors import InputError, listed
 from countbayes.inference.gaussian import Gaussian
+from countbayes.regression.data.inheritance import TOGETHER
 from countbayes.regression.methods.mcmc import ChainEstimate
-from countbayes.regression.model.earlier import TOGETHER, Earlier
+from countbayes.regression.model.earlier import Earlier
 from countbayes.regression.results.fit import RegressionFit
 
 # A few hyperparameters' mean and covariance are taken from no fewer draws than this.
@@ -57,7 +58,7 @@ def _matched(estimate: ChainEstimate) -> Gaussian:
     """The draws' means and SDs, and their correlations so far as chance does not explain them.
 
     With many parameters the draws' covariance is noisy, and its inverse more so. It is pulled to
-    the Laplace fit's by the share of their difference that is noise (Ledoit and Wolf 2004).
+    the Laplace fit's by the share of their difference that is noise.
     """
     laplace, size = estimate.gaussian, estimate.layout.size
     draws = estimate.own_draws.reshape(-1, size)
