@@ -21,6 +21,7 @@ from benchmarks import (
     regression_rows,
     shrinkage_rows,
     term_rows,
+    wide_rows,
 )
 from benchmarks.measure import HEADER, Line
 from benchmarks.peers import CORES
@@ -45,6 +46,8 @@ ROWS = {
     "17": term_rows.four_smooths,
     "18": term_rows.county_map,
     "19": regression_rows.inflated_zeros,
+    "20": wide_rows.horseshoe,
+    "lasso": wide_rows.held_out,
     "dask": large_rows.beyond_memory,
     "units": group_rows.many_units,
     "terms": term_rows.large_terms,

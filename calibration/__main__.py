@@ -10,10 +10,10 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from calibration import auto, cells, coverage, planted, ranks
+from calibration import auto, cells, coverage, horseshoe, planted, ranks
 from calibration.findings import Finding, Mapper, markdown, threshold
 
-PARTS = (*cells.PARTS, "auto", "coverage", "planted")
+PARTS = (*cells.PARTS, "auto", "coverage", "horseshoe", "planted")
 SETS = 500
 # One comparison with a long exact run costs about as much as ranking this many data sets.
 SETS_PER_AUTO_PROBLEM = 125
@@ -25,6 +25,8 @@ def run(part: str, sets: int, seed: int, mapper: Mapper) -> list[Finding]:
         return planted.check(max(sets, SETS), seed, mapper)
     if part == "coverage":
         return [coverage.check("The default's intervals", [*coverage.CASES], sets, seed, mapper)]
+    if part == "horseshoe":
+        return [horseshoe.check(horseshoe.CELLS, sets, seed, mapper)]
     if part == "auto":
         problems = auto.problems(repeats=-(-sets // SETS_PER_AUTO_PROBLEM))
         return [auto.check('`"auto"` at its boundary', problems, seed, mapper)]

@@ -46,7 +46,7 @@ class Outcome(NamedTuple):
     covered: dict[str, bool]
 
 
-def _thinned(chains: int, length: int) -> np.ndarray:
+def thinned(chains: int, length: int) -> np.ndarray:
     """Flat indices of draws that lie as far apart as the chains allow."""
     each = -(-RANKED_DRAWS // chains)
     steps = length * np.arange(1, each + 1) // each - 1
@@ -67,7 +67,7 @@ def _quantities(
 def _ranks(
     scenario: Scenario, data: DataSet, fit: cb.RegressionFit, rng: np.random.Generator
 ) -> dict[str, float]:
-    kept = _thinned(*fit.draws.shape[:2])
+    kept = thinned(*fit.draws.shape[:2])
     draws = dict(
         zip(fit.names, fit.draws.reshape(-1, len(fit.names)).T[:, kept, None], strict=True)
     )

@@ -64,7 +64,7 @@ def shrink_adjusted(
     expected count then includes what the other units say of those terms.
     """
     family = priors.resolve(prior)
-    if checked_truncation(truncated, priors.Auto()):
+    if checked_truncation(truncated, priors.Gamma()):
         raise InputError(_NO_TRUNCATION)
     reference = checked_reference(reference)
     columns = unit_columns(by)

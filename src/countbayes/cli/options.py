@@ -26,6 +26,9 @@ File = Annotated[
     ),
 ]
 Exposure = Annotated[str | None, option("COLUMN", "Each row's time, population or expected count.")]
+Neighbours = Annotated[
+    str | None, option("FILE", "For spatial(area): pairs of areas that touch, one pair a row.")
+]
 Weights = Annotated[str | None, option("COLUMN", "How many times each row occurs.")]
 Level = Annotated[float, option("P", "The probability inside each interval.")]
 Printed = Annotated[Format, typer.Option("--format", help="A table for people, or for programs.")]

@@ -14,6 +14,7 @@ from countbayes.cli.options import (
     Format,
     KeepTotals,
     Level,
+    Neighbours,
     Out,
     Printed,
     Report,
@@ -45,9 +46,7 @@ def regress(
     ] = "auto",
     zeros: Annotated[str | None, option("FORMULA", 'The logit of a zero, as in "~ age".')] = None,
     dispersion: Annotated[str | None, option("FORMULA", 'Log theta, as in "~ region".')] = None,
-    neighbours: Annotated[
-        str | None, option("FILE", "For spatial(area): pairs of areas that touch, one pair a row.")
-    ] = None,
+    neighbours: Neighbours = None,
     errors: Annotated[
         str,
         option(
@@ -60,8 +59,9 @@ def regress(
         list[str] | None,
         option(
             "[NAME=]PRIOR",
-            "flat, zellner:G, normal:SD, normal:MEAN,SD or student_t:DF,SCALE. For single "
-            "parameters, repeat it with names: age=normal:0,0.1. Default: weakly informative.",
+            "flat, zellner:G, normal:SD, normal:MEAN,SD, student_t:DF,SCALE, horseshoe, "
+            "horseshoe:NONZERO, or earlier:FILE for a saved model. For single parameters, repeat "
+            "it with names: age=normal:0,0.1. Default: weakly informative.",
         ),
     ] = None,
     method: Annotated[

@@ -28,7 +28,7 @@ def run(
 ) -> None:
     from countbayes.cli.formulas import formula_columns  # only this command needs formulaic
 
-    inputs = [neighbours, question.score and question.score.source]
+    inputs = [neighbours, question.score and question.score.source, specs.earlier_model(prior)]
     output.check(source, *(expanded(path) for path in inputs if path))
     options = {name: value for name, value in options.items() if value is not None}
     options.update(

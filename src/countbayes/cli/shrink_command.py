@@ -14,6 +14,7 @@ from countbayes.cli.options import (
     Ids,
     KeepTotals,
     Level,
+    Neighbours,
     Out,
     Printed,
     Report,
@@ -45,6 +46,7 @@ def shrink(
     dispersion: Annotated[
         str | None, option("TERMS", 'With --adjust, let the spread vary, as by "log(length)".')
     ] = None,
+    neighbours: Neighbours = None,
     weights: Weights = None,
     prior: Annotated[
         str,
@@ -138,6 +140,7 @@ def shrink(
             reference=None if reference is None else reference / typed_per,
             adjust=adjust,
             dispersion=dispersion,
+            neighbours=neighbours,
             by=by or [],
             strata=strata or [],
         )

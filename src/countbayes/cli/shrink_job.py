@@ -12,6 +12,7 @@ from countbayes.cli.columns import numbers, with_ids
 from countbayes.cli.files import Output, Source
 from countbayes.cli.flags import Flags
 from countbayes.cli.league import Layout, Wording
+from countbayes.cli.neighbours import read_neighbours
 from countbayes.cli.terminal import tell, working
 from countbayes.errors import InputError, listed, warn
 from countbayes.results import format_number
@@ -19,6 +20,7 @@ from countbayes.shrinkage.rows import COMPONENTS, Truncation
 from countbayes.tables.cells import Kind
 from countbayes.tables.frames import is_dask
 from countbayes.tables.partitions import by_partition
+from countbayes.tables.paths import expanded
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Model:
     reference: float | None
     adjust: str | None
     dispersion: str | None
+    neighbours: str | None
     by: list[str]
     strata: list[str]
 
@@ -45,6 +48,8 @@ class Model:
             raise InputError("With --by the result has one row a unit, named by it. Drop --id.")
         if self.dispersion is not None and self.adjust is None:
             raise InputError("--dispersion needs --adjust. Without covariates, write --adjust 1.")
+        if self.neighbours is not None and self.adjust is None:
+            raise InputError('--neighbours needs a map in --adjust, such as "spatial(area)".')
         if self.strata and not (self.by and self.exposure):
             raise InputError("--strata needs the units as --by, and their sizes as --exposure.")
         if self.strata and self.adjust is not None:
@@ -78,7 +83,7 @@ class Model:
             line += f"; on that scale the reference is {per * fit.reference:.4g}"
         return [line] if per != 1 or self.strata else []
 
-    def fit(self, data: Any) -> Any:
+    def fit(self, data: Any, neighbours: pd.DataFrame | None) -> Any:
         """Only `adjust` makes the rates relative: pooling alone keeps their scale."""
         options: dict[str, Any] = {
             "prior": specs.rate_prior(self.prior),
@@ -86,7 +91,7 @@ class Model:
             "reference": self.reference,
         }
         if self.adjust is not None:
-            options |= {"exposure": self.exposure, "by": self.by}
+            options |= {"exposure": self.exposure, "by": self.by, "neighbours": neighbours}
             if self.dispersion is not None:
                 options["dispersion"] = f"~ {self.dispersion.lstrip('~ ')}"
             return cb.shrink_adjusted(self.formula, data, **options)
@@ -126,12 +131,13 @@ def run(
     ids: list[str],
 ) -> None:
     """`ids` are the columns to copy to the result."""
-    output.check(source)
+    output.check(source, *([expanded(model.neighbours)] if model.neighbours else []))
     model.check(ids)
     layout.check(flags, has_labels=bool(ids or model.by))
     data, only_labels = _read(source, model, ids)
+    neighbours = None if model.neighbours is None else read_neighbours(model.neighbours, source)
     with working("Fitting"):
-        fit = model.fit(data.drop(columns=only_labels))
+        fit = model.fit(data.drop(columns=only_labels), neighbours)
         needs_all_units = model.by or layout.needs_all_units or output.model or output.report
         if needs_all_units and not isinstance(fit, cb.ShrinkageFit):
             fit = fit.compute()

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import countbayes as cb
 from countbayes.errors import InputError, check_choice
+from countbayes.tables.paths import expanded
 
 # Each key spells one accepted form, so the same table parses a value and explains a mistake.
 Forms = dict[str, Callable[..., Any] | None]
@@ -16,6 +18,9 @@ _PRIORS: Forms = {
     "normal:SD": lambda sd: cb.priors.Normal(mean=0.0, sd=sd),
     "normal:MEAN,SD": lambda mean, sd: cb.priors.Normal(mean=mean, sd=sd),
     "student_t:DF,SCALE": lambda df, scale: cb.priors.StudentT(df=df, scale=scale),
+    "horseshoe": lambda: cb.priors.Horseshoe(),
+    "horseshoe:NONZERO": lambda nonzero: cb.priors.Horseshoe(nonzero),
+    "earlier:FILE": None,
 }
 _METHODS: Forms = {
     **dict.fromkeys(["auto", "mle", "laplace", "mcmc", "metropolis"]),
@@ -44,10 +49,27 @@ def rate_prior(spec: str) -> Any:
     return _build("prior", spec, _RATE_PRIORS | dict.fromkeys(cb.rate_priors.NAMED))
 
 
+def earlier_model(specs: list[str] | None) -> Path | None:
+    """The file in `earlier:FILE`, which may hold any character."""
+    for spec in specs or ():
+        name, _, path = spec.partition(":")
+        if choice(name) == "earlier":
+            if not path or len(specs or ()) > 1:
+                raise InputError(
+                    "Give --prior earlier:FILE with a saved model, and no other prior."
+                )
+            return expanded(path)
+    return None
+
+
 def prior(specs: list[str] | None) -> Any:
     """One prior for all coefficients, or a dict from `NAME=PRIOR` specs."""
     if not specs:
         return None
+    if (path := earlier_model(specs)) is not None:
+        if not isinstance(fit := cb.load(path), cb.RegressionFit):
+            raise InputError("--prior earlier:FILE needs a model saved by `countbayes regress`.")
+        return fit
     named = {
         name.strip(): _build("prior", spec, _PRIORS)
         for name, _, spec in (spec.rpartition("=") for spec in specs)

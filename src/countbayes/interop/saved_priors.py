@@ -13,6 +13,7 @@ from countbayes.regression.priors.densities import (
 )
 from countbayes.regression.priors.horseshoe import SharedScales
 from countbayes.regression.priors.joint import JointPrior
+from countbayes.regression.priors.spreads import LogOfSpread
 
 
 def _dump_density(density: Density | SharedScales | None) -> list[Any]:
@@ -27,6 +28,8 @@ def _dump_density(density: Density | SharedScales | None) -> list[Any]:
             return ["correlation", shape]
         case TowardPoisson():
             return ["toward_poisson"]
+        case LogOfSpread(rise, fall, scale):
+            return ["log_spread", rise, fall, scale]
         case SharedScales(global_scale):
             return ["horseshoe", global_scale]
     raise InputError(f"The file format has no prior like {density!r}. State another one.")
@@ -44,6 +47,8 @@ def _load_density(saved: list[Any]) -> Density | SharedScales | None:
             return Correlation(shape)
         case ["toward_poisson"]:
             return TowardPoisson()
+        case ["log_spread", rise, fall, scale]:
+            return LogOfSpread(rise, fall, scale)
         case ["horseshoe", global_scale]:
             return SharedScales(global_scale)
     raise InputError(f"The file has a prior of the unknown kind {saved[0]!r}. Upgrade countbayes.")

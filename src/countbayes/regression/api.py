@@ -23,11 +23,12 @@ from countbayes.regression.data.observations import (
 from countbayes.regression.families import FAMILIES
 from countbayes.regression.families.names import check_family
 from countbayes.regression.families.two_part import Hurdle
-from countbayes.regression.methods.choice import METHODS, Task
-from countbayes.regression.methods.family_choice import choose_family
+from countbayes.regression.methods.choice import METHODS, Task, family_under
 from countbayes.regression.methods.mle import LikelihoodEstimate
+from countbayes.regression.model.earlier import Earlier
 from countbayes.regression.model.prior import Priors
 from countbayes.regression.model.problem import Problem
+from countbayes.regression.results.as_prior import as_prior
 from countbayes.regression.results.call import Call
 from countbayes.regression.results.description import Model, recipe
 from countbayes.regression.results.fit import RegressionFit
@@ -42,7 +43,7 @@ _FRACTIONAL = ("poisson", "mle")
 @dataclass(frozen=True)
 class _Options:
     family: str
-    prior: Priors
+    prior: Any
     method: str | Metropolis
     plan: Plan
     start: Any
@@ -65,6 +66,14 @@ class _Options:
         is_hurdle = self.family != "auto" and isinstance(FAMILIES[self.family], Hurdle)
         return {"errors": dependence.settled(self.errors, self.family), "is_hurdle": is_hurdle}
 
+    def after(self, earlier: RegressionFit) -> "_Options":
+        """With that fit as the prior. Its family stays, but a Poisson is tested again."""
+        errors = dependence.settled(self.errors, self.family)
+        prior = as_prior(earlier, will_stretch=errors != "model")
+        if self.family == "auto" and earlier.family != "poisson":
+            return replace(self, prior=prior, family=earlier.family, errors=errors)
+        return replace(self, prior=prior)
+
     def named(self) -> dict[str, Any]:
         """For the recipe."""
         given = {name: value for name, value in vars(self).items() if name != "plan"}
@@ -84,7 +93,7 @@ def regress(
     dispersion: str | None = None,
     neighbours: Any = None,
     errors: Errors = "auto",
-    prior: Priors = None,
+    prior: Priors | RegressionFit = None,
     method: str | Metropolis = "auto",
     integration: str = "auto",
     draws: int | None = None,
@@ -100,6 +109,7 @@ def regress(
     can show that its means are within 0.1 SD and its SDs within 10%, and otherwise runs chains.
     `errors="auto"` widens the intervals where the counts vary more than the model allows, unless a
     family is named; `cb.Clustered` and `cb.Serial` allow for rows that depend on each other.
+    `prior` is one of `cb.priors`, a dict of them by name, or an earlier fit of the same terms.
     The MLE of one group effect uses adaptive quadrature, unless `integration="laplace"`.
     Besides group effects such as `(1 | site)`, a formula may have curves `s(x)`, series `ar1(t)`
     and `rw(t)`, and a map `spatial(area)`, whose `neighbours` are the pairs of areas that touch.
@@ -109,6 +119,8 @@ def regress(
     options = _Options(
         family, prior, method, Plan(draws, chains, warmup), start, seed, errors, integration
     )
+    options = options.after(prior) if isinstance(prior, RegressionFit) else options
+    family = options.family
     if is_dask(data) and (method == "metropolis" or isinstance(method, Metropolis)):
         raise InputError(
             "method='metropolis' cannot run on Dask: it would take thousands of passes over the "
@@ -129,8 +141,9 @@ def regress(
         "dispersion": dispersion,
         "neighbours": None if neighbours is None else (),
     }
+    earlier = options.prior.reader if isinstance(options.prior, Earlier) else None
     observations = observe_table(
-        data, formulas, exposure, weights, neighbours=neighbours, **options.reading
+        data, formulas, exposure, weights, neighbours=neighbours, earlier=earlier, **options.reading
     )
     keys = [*dependence.key_columns(errors).values(), exposure, weights]
     spoken_for = [*map(dependence.column_name, keys), *observations.reader.labelled]
@@ -150,7 +163,7 @@ def regress_matrix(
     weights: Any = None,
     family: str = "auto",
     errors: Errors = "auto",
-    prior: Priors = None,
+    prior: Priors | RegressionFit = None,
     method: str | Metropolis = "auto",
     draws: int | None = None,
     chains: int | None = None,
@@ -161,6 +174,7 @@ def regress_matrix(
     """`regress` for a dense or sparse design matrix. No intercept is added."""
     call = Call.of(regress_matrix, "design", locals())
     options = _Options(family, prior, method, Plan(draws, chains, warmup), start, seed, errors)
+    options = options.after(prior) if isinstance(prior, RegressionFit) else options
     given = {"exposure": exposure, "offset": offset, "weights": weights}
     observations = observe_matrix(design, counts, exposure, weights, offset, **options.reading)
     with progress.shown("Fitting"):
@@ -175,7 +189,7 @@ def _fit(
     poisson = Problem.of(observations, stated)
     _check_counts(poisson, options)
     has_own_theta = "theta" in stated or options.start is not None
-    choice = choose_family(poisson, options.family, has_own_theta=has_own_theta)
+    choice = family_under(options.prior, poisson, options.family, has_own_theta=has_own_theta)
     problem = _with_integration(choice.problem, options)
     if problem.totals.fractional_counts and problem.family.name != _FRACTIONAL[0]:
         problem.shards.map(_refuse_fractions)

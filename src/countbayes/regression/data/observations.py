@@ -20,6 +20,7 @@ from countbayes.regression.data.dependence import (
     column_name,
     key_columns,
 )
+from countbayes.regression.data.inheritance import encoder_for, inherit_levels
 from countbayes.regression.data.rows import (
     Reader,
     Rows,
@@ -39,7 +40,7 @@ from countbayes.tables.columns import (
     row_labels,
     weights_column,
 )
-from countbayes.tables.encoding import MAX_COLUMNS, Encoder
+from countbayes.tables.encoding import MAX_COLUMNS
 from countbayes.tables.formula import Formula, parse
 from countbayes.tables.frames import as_frame, column_names, is_dask
 
@@ -102,8 +103,12 @@ def observe_table(
     errors: Errors = "model",
     is_hurdle: bool = False,
     neighbours: Any = None,
+    earlier: Reader | None = None,
 ) -> Observations:
-    """With `by`, a Dask frame is shuffled so that each unit's rows share a partition."""
+    """With `by`, a Dask frame is shuffled so that each unit's rows share a partition.
+
+    The rows are coded as the `earlier` reader coded its own, if that of a prior fit is given.
+    """
     on_dask = is_dask(data)
     names = list(dask_input.header(data)) if on_dask else column_names(data)
     options = {"exposure": exposure, "weights": weights, **key_columns(errors)}
@@ -129,7 +134,7 @@ def observe_table(
             "data.compute()."
         )
     reader = Reader(
-        {kind: Encoder(formula) for kind, formula in parsed.items()},
+        {kind: encoder_for(kind, formula, earlier) for kind, formula in parsed.items()},
         exposure if isinstance(exposure, str) else exposure is not None,
         weights=weights if isinstance(weights, str) else None,
         exposed_hurdle=is_hurdle and _exposes_hurdle(parsed, exposure),
@@ -147,9 +152,11 @@ def observe_table(
     ):
         learn_maps(encoders, neighbours, selections.only("neighbours=").complete_rows())
     pooling.learn_transforms(encoders, selections, partial(_repeated, census.whole_weights))
-    if on_dask:
-        frames = selections.derive(Selection.complete_rows)
-        pooling.learn_levels(encoders, dask_input.header(data), frames)
+    if on_dask or earlier is not None:
+        header = dask_input.header(data) if on_dask else selections.only().table
+        pooling.learn_levels(encoders, header, selections.derive(Selection.complete_rows))
+    if earlier is not None:
+        inherit_levels(reader, earlier)
     # Group effects multiply the whole design at once, which borrowed columns cannot do.
     lend = can_lend(data) and not reader.has_groups
     observe = partial(_observe, reader, mean.response.name, census, lend)

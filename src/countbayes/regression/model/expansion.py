@@ -68,7 +68,7 @@ class Expansion:
         self.mode = np.concatenate([point[: layout.width], mode.effects])
         self.likelihood_slopes = mode.prior_slopes  # at the mode the two balance
         self._expand(mode, rng)
-        likelihood, order = _with_effects(self.marginal)
+        likelihood, order = with_effects(self.marginal)
         is_in_order = np.all(order == np.arange(len(order)))
         self.order: Any = slice(None) if is_in_order else order
         self.inverse_order: Any = slice(None) if is_in_order else np.argsort(order)
@@ -141,7 +141,7 @@ class Expansion:
         return values, kicks
 
 
-def _with_effects(marginal: Marginal) -> tuple[Likelihood, Array]:
+def with_effects(marginal: Marginal) -> tuple[Likelihood, Array]:
     """The likelihood whose designs include the layers, and the order of its unknowns."""
     likelihood, system = marginal.likelihood, marginal.system
     designs, order = list(likelihood.designs), []

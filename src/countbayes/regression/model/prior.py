@@ -78,7 +78,7 @@ def _chosen(prior: Priors, problem: Problem) -> list[tuple[list[int], JointPrior
         row = layout.names.index(name)
         if layout.is_correlation[row]:
             raise InputError(
-                f"{name!r} has an LKJ(2) prior, which cannot be changed. Leave it out."
+                f"The prior of a correlation or a share, such as {name!r}, cannot be changed."
             )
         if isinstance(given, Flat) and row >= len(mean):
             raise InputError(f"A flat prior on {name!r} is improper. Use Normal or StudentT.")

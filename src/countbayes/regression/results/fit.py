@@ -253,9 +253,12 @@ class RegressionFit(Result):
     @cached_property
     @numerical
     def log_evidence(self) -> float | None:
-        """By Laplace's formula or, from chains, bridge sampling; None without a proper prior."""
+        """By Laplace's formula or, from chains, bridge sampling.
+
+        None without a proper prior, and under a horseshoe, whose spike neither can follow.
+        """
         prior = self._model.prior
-        if prior is None or prior.flat.any():
+        if prior is None or prior.flat.any() or prior.horseshoe is not None:
             return None
         return criteria.log_evidence(self._problem, prior, self._estimate, self._log_likelihood_at)
 

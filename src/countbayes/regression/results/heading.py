@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from countbayes.regression.methods.mle import LikelihoodEstimate
+from countbayes.regression.model.earlier import EARLIER
 from countbayes.regression.model.layout import Layout
 
 if TYPE_CHECKING:
@@ -38,6 +39,10 @@ def lines(fit: "RegressionFit") -> Iterator[str]:
     yield f"{model.rows:,} rows; {estimate.description()}"
     if estimate.layout.terms:
         yield from term_lines(estimate.layout, fit._effects.degrees_of_freedom)
+    if model.prior is not None and model.prior.horseshoe is not None:
+        yield "The slopes have a horseshoe prior, which pulls the small ones toward 0."
+    if model.recipe.get("prior") == EARLIER:
+        yield "The prior is the posterior of an earlier fit."
     if isinstance(estimate, LikelihoodEstimate):
         deviance = "" if np.isnan(fit.deviance) else f", deviance {fit.deviance:.2f}"
         yield f"Log-likelihood {fit.log_likelihood:.2f}{deviance}, AIC {fit.aic:.2f}"

@@ -10,6 +10,8 @@ from countbayes.numerics.threads import slices, threaded_map
 from countbayes.regression.data.design import Design, tile_rows
 
 MOST_POINTS = 256
+# A tile of a wide design has no more of its values than this, so that threads can share the tiles.
+_DESIGN_VALUES = 524_288
 
 Terms = Callable[[Array, Array], tuple[Array, Array]]
 """From a tile's X δ, which it may overwrite, and its row values, to sums and to row slopes."""
@@ -41,7 +43,8 @@ class Tiles:
             sums, slopes = terms(tile.design.raw_times(raw[tile.columns]), tile.values)
             return sums, order and tile.scaled.raw_transpose_times(slopes)
 
-        tiles = self._split(tile_rows(max(len(change), 16), self.size))
+        most = tile_rows(max(len(self.design.dense), 1), _DESIGN_VALUES)
+        tiles = self._split(min(tile_rows(max(len(change), 16), self.size), most))
         # A few tiles are too little work to repay waking a thread.
         found = map(add_tile, tiles) if len(tiles) <= 4 else threaded_map(add_tile, tiles)
         total: Any = np.zeros(1)  # in double precision
