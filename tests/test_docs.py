@@ -21,7 +21,7 @@ from countbayes.predictive import CountDistribution
 from countbayes.regression.families import FAMILIES
 from countbayes.regression.methods.choice import METHODS
 from countbayes.results import Result
-from countbayes.shrinkage.posterior import RatePosterior
+from countbayes.shrinkage.results.posterior import RatePosterior
 
 ROOT = Path(__file__).resolve().parents[1]
 DOCS = ROOT / "docs"

@@ -26,12 +26,12 @@ if TYPE_CHECKING:
     from countbayes.regression.results.fit import RegressionFit
     from countbayes.reporting.page import report
     from countbayes.shrinkage import priors as rate_priors
-    from countbayes.shrinkage.columns import shrink_columns
-    from countbayes.shrinkage.expected import expected_counts, pair_counts
-    from countbayes.shrinkage.fit import ShrinkageFit
-    from countbayes.shrinkage.mixture import GammaMixture
+    from countbayes.shrinkage.data.expected import expected_counts, pair_counts
+    from countbayes.shrinkage.matrix.columns import shrink_columns
+    from countbayes.shrinkage.model.mixture import GammaMixture
+    from countbayes.shrinkage.results.fit import ShrinkageFit
     from countbayes.shrinkage.shrink import shrink
-    from countbayes.tables.reading import read_table
+    from countbayes.tables.files.reading import read_table
 
 __all__ = [
     "AdjustedFit",
@@ -79,23 +79,23 @@ _HOMES = {
     "shrink_adjusted": "adjusted.shrink_adjusted",
     "Clustered": "regression.data.dependence",
     "Serial": "regression.data.dependence",
-    "GammaMixture": "shrinkage.mixture",
+    "GammaMixture": "shrinkage.model.mixture",
     "Metropolis": "inference.metropolis",
     "RegressionFit": "regression.results.fit",
-    "ShrinkageFit": "shrinkage.fit",
+    "ShrinkageFit": "shrinkage.results.fit",
     "compare": "regression.results.comparison",
     "cross_validate": "regression.results.cross_validation",
-    "expected_counts": "shrinkage.expected",
-    "pair_counts": "shrinkage.expected",
+    "expected_counts": "shrinkage.data.expected",
+    "pair_counts": "shrinkage.data.expected",
     "laplace": "inference.custom",
     "mix_sqp": "inference.mix_sqp",
-    "read_table": "tables.reading",
+    "read_table": "tables.files.reading",
     "regress": "regression.api",
     "regress_matrix": "regression.api",
     "report": "reporting.page",
     "sample_metropolis": "inference.custom",
     "shrink": "shrinkage.shrink",
-    "shrink_columns": "shrinkage.columns",
+    "shrink_columns": "shrinkage.matrix.columns",
     "to_arviz": "interop.arviz",
 }
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from countbayes.errors import InputError, check_between, check_limit, check_whole
 from countbayes.numerics import Seed, generator
-from countbayes.shrinkage.mixture import GammaMixture
+from countbayes.shrinkage.model.mixture import GammaMixture
 from countbayes.tables.columns import exposure_column
 
 __all__ = ["CLAIM_COEFFICIENTS", "adverse_events", "cells", "claims", "districts", "rates"]

@@ -1,6 +1,7 @@
 """`--neighbours` on both commands."""
 
 import io
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ import countbayes as cb
 from countbayes.cli import app
 
 CODES = [f"{area:03}" for area in range(30)]
-PAIRS = [*zip(CODES[:28], CODES[1:29], strict=True), (CODES[29], None)]
+PAIRS = [*pairwise(CODES[:29]), (CODES[29], None)]
 
 
 @pytest.fixture

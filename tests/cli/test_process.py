@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 
 import countbayes as cb
 from countbayes.cli import app, main
-from countbayes.tables import writing
+from countbayes.tables.files import writing
 
 SHRINK = ["shrink", "units.csv", "--count", "n", "--prior", "gamma:2,1"]
 PRIOR = cb.GammaMixture(weights=[1], shapes=[2], rates=[3])
@@ -145,7 +145,7 @@ def test_the_file_of_standard_output_is_not_replaced():
 ENDED_WHILE_WRITING = """
 import signal, sys
 from pathlib import Path
-from countbayes.tables.replacing import replacing
+from countbayes.tables.files.replacing import replacing
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 with replacing(Path(sys.argv[1])) as partial:
     if sys.argv[1] == "folder":

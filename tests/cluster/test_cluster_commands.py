@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import countbayes as cb
 from countbayes.cli import cluster as connection
 from countbayes.cli.app import app
-from countbayes.tables import folder
+from countbayes.tables.files import folder
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ from scipy import sparse
 
 from countbayes.errors import InputError
 from countbayes.numerics import ordering
-from countbayes.numerics.cholesky import SparseCholesky, inverse_roots, product_map
+from countbayes.numerics.cholesky import SparseCholesky, eliminate, inverse_roots, product_map
 from countbayes.numerics.ordering import Ordering
 
 
@@ -25,7 +25,8 @@ def test_each_factor_of_a_batch_is_that_of_its_dense_matrix(size, density, batch
     rows = random_rows(size, int(density * size), rng)
     weights = rng.uniform(0.1, 3, (rows.shape[0], batch))
     order = Ordering.of(abs(rows.T) @ abs(rows), "")
-    factor = SparseCholesky(order, product_map(rows, order.locate, order.entry_count) @ weights)
+    entries = product_map(rows, order.locate, order.entry_count) @ weights
+    factor = SparseCholesky(order, eliminate(order, entries))
     vectors = rng.normal(size=(size, batch, 2))
     solved = factor.colour(factor.whiten(vectors))
     matrices = [(rows.T @ sparse.diags_array(w) @ rows).toarray() for w in weights.T]

@@ -129,7 +129,11 @@ def test_a_named_prior_holds_the_sd():
         ("y ~ (1 | a) + (x | a)", {}, "twice"),
         ("y ~ (1 | A)", {}, "Did you mean 'a'"),
         ("y ~ (x | a)", {"method": "mle", "integration": "quadrature"}, "one effect"),
-        ("y ~ (x | a)", {"prior": {"cor(Intercept,x|a)": cb.priors.Normal(sd=1)}}, "LKJ"),
+        (
+            "y ~ (x | a)",
+            {"prior": {"cor(Intercept,x|a)": cb.priors.Normal(sd=1)}},
+            "cannot be changed",
+        ),
         ("y ~ (1 | a)", {"method": "metropolis"}, "mcmc"),
     ],
 )

@@ -130,7 +130,7 @@ def test_quadrature_predicts_what_very_many_draws_do(family, monkeypatch):
 def test_long_columns_are_transformed_as_short_ones_are(term, monkeypatch):
     rows, options = table(120_000), {"family": "poisson", "method": "mle"}
     found = cb.regress(f"y ~ {term}", rows, **options).summary()
-    monkeypatch.setattr("countbayes.tables.splines.LONG_COLUMN", np.inf)
+    monkeypatch.setattr("countbayes.tables.formulas.splines.LONG_COLUMN", np.inf)
     pd.testing.assert_frame_equal(
         found, cb.regress(f"y ~ {term}", rows, **options).summary(), rtol=1e-8
     )

@@ -11,8 +11,8 @@ from scipy import stats
 
 import countbayes as cb
 from countbayes.plot.words import Words, plain_number
-from countbayes.shrinkage.band import density_band
-from countbayes.shrinkage.limits import chance_limits, spread_limits
+from countbayes.shrinkage.results.band import density_band
+from countbayes.shrinkage.results.limits import chance_limits, spread_limits
 
 ONE_GAMMA = cb.GammaMixture([1], [4], [4])
 

@@ -8,7 +8,7 @@ from scipy import stats
 
 import countbayes as cb
 from countbayes.inference import newton
-from countbayes.shrinkage import parametric
+from countbayes.shrinkage.model import parametric
 
 
 def sloped(units, expected, power, seed=0):

@@ -7,7 +7,7 @@ from scipy import io, sparse, stats
 
 import countbayes as cb
 from benchmarks import column_coverage
-from countbayes.shrinkage.shared.profiles import Grid, profiles
+from countbayes.shrinkage.matrix.shared.profiles import Grid, profiles
 
 
 def genes(seed, rows, means, shapes, spread=0.5):

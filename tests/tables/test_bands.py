@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import countbayes as cb
-from countbayes.tables.expressions import evaluate
+from countbayes.tables.formulas.expressions import evaluate
 
 
 @pytest.mark.parametrize("right", [True, False])

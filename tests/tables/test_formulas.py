@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import countbayes as cb
 from countbayes.regression.data.design import from_pieces
-from countbayes.tables.encoding import Encoder
-from countbayes.tables.formula import parse
+from countbayes.tables.formulas.encoding import Encoder
+from countbayes.tables.formulas.formula import parse
 
 rng = np.random.default_rng(0)
 TABLE = pd.DataFrame(

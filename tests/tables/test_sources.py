@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import countbayes as cb
-from countbayes.tables.date_cells import refuse_dates_as_text
+from countbayes.tables.files.date_cells import refuse_dates_as_text
+from countbayes.tables.files.reading import read_columns
 from countbayes.tables.frames import is_dask
 from countbayes.tables.grouping import label_text
-from countbayes.tables.reading import read_columns
 
 IDS = [2**60 + 1, 2**60 + 2, None, 2**60 + 3]
 DAYS = [datetime.date(2024, 1, 2), datetime.date(2024, 1, 13), None, datetime.date(2024, 12, 1)]

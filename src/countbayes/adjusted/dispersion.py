@@ -22,8 +22,8 @@ from countbayes.regression.data.rows import Rows
 from countbayes.regression.methods.laplace import LaplaceEstimate
 from countbayes.regression.model.layout import Layout
 from countbayes.regression.model.problem import Problem
-from countbayes.shrinkage.gammas import Gammas
-from countbayes.shrinkage.mixture import GammaMixture
+from countbayes.shrinkage.model.gammas import Gammas
+from countbayes.shrinkage.model.mixture import GammaMixture
 
 KIND = "dispersion"
 """The predictor's name, as in a regression."""

@@ -20,13 +20,13 @@ from countbayes.regression.families import FAMILIES
 from countbayes.regression.methods.laplace import LaplaceEstimate, exponentiated
 from countbayes.regression.results.heading import term_lines
 from countbayes.regression.results.prediction import Predictions
-from countbayes.shrinkage import before_after
-from countbayes.shrinkage.before_after import Later
-from countbayes.shrinkage.fit import ShrinkageFit
-from countbayes.shrinkage.likelihood import factors_of
-from countbayes.shrinkage.rows import Collapsed, Rows
-from countbayes.tables.cells import Kind
+from countbayes.shrinkage.data.rows import Collapsed, Rows
+from countbayes.shrinkage.model.likelihood import factors_of
+from countbayes.shrinkage.results import before_after
+from countbayes.shrinkage.results.before_after import Later
+from countbayes.shrinkage.results.fit import ShrinkageFit
 from countbayes.tables.columns import check_zero_exposure, counts_column, refuse_rows
+from countbayes.tables.files.cells import Kind
 from countbayes.tables.grouping import learn_levels
 
 _NOTICEABLE = 0.02

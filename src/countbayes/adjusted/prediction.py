@@ -11,7 +11,7 @@ from countbayes.numerics.special import POISSON_THETA
 from countbayes.numerics.threads import numerical, slices
 from countbayes.predictive import Components, CountDistribution
 from countbayes.regression.data.design import Design
-from countbayes.shrinkage.posterior import RatePosterior
+from countbayes.shrinkage.results.posterior import RatePosterior
 
 _TOTAL_DRAWS = 40_000
 """As for the totals of other models."""

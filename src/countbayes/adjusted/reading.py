@@ -15,8 +15,9 @@ from countbayes.numerics.threads import numerical
 from countbayes.regression.data.observations import observe_table
 from countbayes.regression.data.rows import Reader
 from countbayes.regression.model.problem import Problem
-from countbayes.tables import dask_input, expressions
-from countbayes.tables.formula import parse
+from countbayes.tables import dask_input
+from countbayes.tables.formulas import expressions
+from countbayes.tables.formulas.formula import parse
 from countbayes.tables.frames import as_frame, column_names, is_dask
 from countbayes.tables.grouping import learn_levels
 from countbayes.tables.partitions import by_partition

@@ -14,11 +14,11 @@ from countbayes.regression.methods.maximum import find_supremum
 from countbayes.regression.model.prior import resolve
 from countbayes.regression.model.problem import Problem
 from countbayes.regression.priors.joint import JointPrior
-from countbayes.shrinkage.gammas import Gammas
-from countbayes.shrinkage.mixture import GammaMixture
+from countbayes.shrinkage.data.rows import Collapsed
+from countbayes.shrinkage.data.sample import Sample
+from countbayes.shrinkage.model.gammas import Gammas
+from countbayes.shrinkage.model.mixture import GammaMixture
 from countbayes.shrinkage.priors import NPMLE, Auto, Gamma, RatePrior, Unimodal, base
-from countbayes.shrinkage.rows import Collapsed
-from countbayes.shrinkage.sample import Sample
 
 _MOST_ROUNDS = 100
 """Most fits settle in about five, and few need twenty."""

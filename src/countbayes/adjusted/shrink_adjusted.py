@@ -20,10 +20,10 @@ from countbayes.regression.methods.estimate import in_user_units
 from countbayes.regression.methods.laplace import LaplaceEstimate
 from countbayes.regression.results.description import recipe
 from countbayes.shrinkage import priors
-from countbayes.shrinkage.fit import ShrinkageFit
-from countbayes.shrinkage.mixture import GammaMixture
-from countbayes.shrinkage.names import ColumnNames
+from countbayes.shrinkage.data.names import ColumnNames
+from countbayes.shrinkage.model.mixture import GammaMixture
 from countbayes.shrinkage.priors.base import Estimate
+from countbayes.shrinkage.results.fit import ShrinkageFit
 from countbayes.shrinkage.shrink import checked_reference, whole
 from countbayes.shrinkage.truncation import checked_truncation, refuse_lost_zeros
 

@@ -19,9 +19,9 @@ from countbayes.numerics import Array
 from countbayes.regression.data.design import Design
 from countbayes.regression.model.likelihood import Likelihood
 from countbayes.regression.model.problem import Problem
-from countbayes.shrinkage.gammas import Gammas
-from countbayes.shrinkage.likelihood import log_marginal, map_posteriors
-from countbayes.shrinkage.rows import Collapsed, Rows
+from countbayes.shrinkage.data.rows import Collapsed, Rows
+from countbayes.shrinkage.model.gammas import Gammas
+from countbayes.shrinkage.model.likelihood import log_marginal, map_posteriors
 
 _ROUNDING = 1e-13
 """Exposures are held as logarithms, from which a population comes back this far from whole."""

@@ -14,8 +14,8 @@ def connected(address: str | None, source: str) -> Iterator[None]:
     if address is None:
         yield
         return
-    from countbayes.tables.formats import require
-    from countbayes.tables.paths import expanded
+    from countbayes.tables.files.formats import require
+    from countbayes.tables.files.paths import expanded
 
     if not expanded(source).is_dir():
         raise InputError(

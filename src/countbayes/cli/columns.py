@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from countbayes.tables.cells import Kind
+from countbayes.tables.files.cells import Kind
 
 
 def with_ids(ids: list[str], data: pd.DataFrame, *parts: pd.DataFrame) -> pd.DataFrame:

@@ -5,7 +5,7 @@ from typing import Any
 import countbayes as cb
 from countbayes.cli.specs import choice
 from countbayes.errors import InputError, check_choice
-from countbayes.tables.cells import Kind
+from countbayes.tables.files.cells import Kind
 
 _FORMS = "clustered:COLUMN, clustered:COLUMN,COLUMN, serial:COLUMN or serial:COLUMN,LAGS"
 

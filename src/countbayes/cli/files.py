@@ -19,11 +19,11 @@ from countbayes.cli import meanings
 from countbayes.cli.terminal import NOT_CONVERGED, printable, tell, working
 from countbayes.errors import InputError, tail_probabilities
 from countbayes.results import format_number
-from countbayes.tables import replacing, writing
-from countbayes.tables.cells import Kind
+from countbayes.tables.files import replacing, writing
+from countbayes.tables.files.cells import Kind
+from countbayes.tables.files.paths import expanded
+from countbayes.tables.files.reading import read_columns
 from countbayes.tables.frames import is_dask
-from countbayes.tables.paths import expanded
-from countbayes.tables.reading import read_columns
 
 _MOST_PRINTED = 200
 

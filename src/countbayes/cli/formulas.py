@@ -2,11 +2,11 @@
 
 import re
 
-from countbayes.tables.cells import Kind
-from countbayes.tables.expressions import banded_column, variables
-from countbayes.tables.formula import parse
-from countbayes.tables.quoting import NAME
-from countbayes.tables.unread import Unread
+from countbayes.tables.files.cells import Kind
+from countbayes.tables.formulas.expressions import banded_column, variables
+from countbayes.tables.formulas.formula import parse
+from countbayes.tables.formulas.quoting import NAME
+from countbayes.tables.formulas.unread import Unread
 
 _REST = "_all_other_columns_"
 

@@ -8,9 +8,9 @@ import pandas as pd
 from countbayes.cli.flags import Flags
 from countbayes.errors import InputError, check_between, suggest
 from countbayes.results import format_number
-from countbayes.shrinkage.fit import SIGNAL_EB05
-from countbayes.shrinkage.mixture import GammaMixture
+from countbayes.shrinkage.model.mixture import GammaMixture
 from countbayes.shrinkage.priors import TwoGamma
+from countbayes.shrinkage.results.fit import SIGNAL_EB05
 from countbayes.tables.frames import is_dask
 
 _FIRST_IS_LOWEST = ("row", "rank", "rank_lower", "rank_upper", "excess_rank", "q_value")

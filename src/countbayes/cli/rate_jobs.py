@@ -11,8 +11,8 @@ from countbayes.cli.columns import numbers, unit_keys, with_ids
 from countbayes.cli.files import Output, Source
 from countbayes.cli.terminal import working
 from countbayes.errors import InputError
-from countbayes.shrinkage.names import ColumnNames
-from countbayes.tables.cells import Kind
+from countbayes.shrinkage.data.names import ColumnNames
+from countbayes.tables.files.cells import Kind
 
 
 def expected(

@@ -10,7 +10,7 @@ from countbayes.cli.files import Output, Source
 from countbayes.cli.neighbours import read_neighbours
 from countbayes.cli.regress_tables import Question
 from countbayes.cli.terminal import working
-from countbayes.tables.paths import expanded
+from countbayes.tables.files.paths import expanded
 
 
 def run(

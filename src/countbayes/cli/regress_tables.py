@@ -9,7 +9,7 @@ import countbayes as cb
 from countbayes.cli.files import Source
 from countbayes.cli.scoring import scores_on
 from countbayes.errors import InputError
-from countbayes.tables.cells import Kind
+from countbayes.tables.files.cells import Kind
 
 _TABLES = (
     *("rate_ratios", "means", "contrasts", "test", "group_effects", "rating_table"),

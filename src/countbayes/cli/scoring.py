@@ -11,8 +11,8 @@ from countbayes.cli.columns import numbers, unit_keys, with_ids
 from countbayes.cli.files import Output, Source
 from countbayes.cli.terminal import working
 from countbayes.errors import InputError
-from countbayes.tables.cells import Kind
 from countbayes.tables.columns import exposure_column
+from countbayes.tables.files.cells import Kind
 from countbayes.tables.partitions import by_partition
 
 
@@ -55,8 +55,8 @@ def scores_on(
     fit: "cb.RegressionFit", source: Source, exposure: str | None, level: float
 ) -> pd.DataFrame:
     """One row of scores. A model with a column of weights needs it in this file too."""
-    from countbayes.tables.expressions import variables  # only regressions need formulaic
-    from countbayes.tables.unread import response_of
+    from countbayes.tables.formulas.expressions import variables  # only regressions need formulaic
+    from countbayes.tables.formulas.unread import response_of
 
     counted = variables(response_of(fit.recipe["formula"]).code)
     kinds = _columns(fit, exposure) | numbers(*counted, exposure, fit._model.reader.weights)

@@ -16,11 +16,11 @@ from countbayes.cli.neighbours import read_neighbours
 from countbayes.cli.terminal import tell, working
 from countbayes.errors import InputError, listed, warn
 from countbayes.results import format_number
-from countbayes.shrinkage.rows import COMPONENTS, Truncation
-from countbayes.tables.cells import Kind
+from countbayes.shrinkage.data.rows import COMPONENTS, Truncation
+from countbayes.tables.files.cells import Kind
+from countbayes.tables.files.paths import expanded
 from countbayes.tables.frames import is_dask
 from countbayes.tables.partitions import by_partition
-from countbayes.tables.paths import expanded
 
 
 @dataclass(frozen=True)

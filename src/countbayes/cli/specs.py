@@ -7,7 +7,7 @@ from typing import Any
 
 import countbayes as cb
 from countbayes.errors import InputError, check_choice
-from countbayes.tables.paths import expanded
+from countbayes.tables.files.paths import expanded
 
 # Each key spells one accepted form, so the same table parses a value and explains a mistake.
 Forms = dict[str, Callable[..., Any] | None]

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from countbayes.errors import InputError, check_limit
-from countbayes.tables.replacing import replacing
+from countbayes.tables.files.replacing import replacing
 from countbayes.version import __version__
 
 Saved = dict[str, Any]

@@ -8,8 +8,8 @@ import numpy as np
 from countbayes.errors import InputError
 from countbayes.interop.archive import Saved, pick
 from countbayes.interop.saved_shrinkage import dump_estimate, load_estimate
-from countbayes.shrinkage.columns import ColumnFits
-from countbayes.shrinkage.lockstep import ColumnFit
+from countbayes.shrinkage.matrix.columns import ColumnFits
+from countbayes.shrinkage.matrix.lockstep import ColumnFit
 from countbayes.shrinkage.priors.base import Estimate
 from countbayes.tables.frames import is_dask
 

@@ -32,8 +32,8 @@ from countbayes.regression.results.source import Key, Source
 from countbayes.regression.terms.base import Term
 from countbayes.regression.terms.kinds import KINDS
 from countbayes.regression.terms.timeline import Timeline
-from countbayes.tables.encoding import Encoder
-from countbayes.tables.formula import Factor, Formula, Varying
+from countbayes.tables.formulas.encoding import Encoder
+from countbayes.tables.formulas.formula import Factor, Formula, Varying
 
 _PREDICTOR = ("names", "to_user", "from_user", "constant", "centres", "units")
 _READER = ("exposure", "matrix_columns", "offset", "weights", "exposed_hurdle")

@@ -4,12 +4,12 @@ from dataclasses import asdict
 
 from countbayes.inference.mix_sqp import Iteration
 from countbayes.interop.archive import Saved, pick
-from countbayes.shrinkage.fit import ShrinkageFit
-from countbayes.shrinkage.mixture import GammaMixture
-from countbayes.shrinkage.names import ColumnNames
+from countbayes.shrinkage.data.names import ColumnNames
+from countbayes.shrinkage.data.rows import Collapsed, Rows
+from countbayes.shrinkage.model.mixture import GammaMixture
+from countbayes.shrinkage.model.trend import ExposureTrend
 from countbayes.shrinkage.priors.base import Estimate
-from countbayes.shrinkage.rows import Collapsed, Rows
-from countbayes.shrinkage.trend import ExposureTrend
+from countbayes.shrinkage.results.fit import ShrinkageFit
 
 _MIXTURE = ("weights", "shapes", "rates", "atoms", "atom_weights")
 

@@ -22,10 +22,10 @@ from countbayes.interop import (
 from countbayes.interop.archive import Saved, pick
 from countbayes.numerics.threads import numerical
 from countbayes.regression.results.fit import RegressionFit
-from countbayes.shrinkage.columns import ColumnFits
-from countbayes.shrinkage.fit import ShrinkageFit
-from countbayes.shrinkage.mixture import GammaMixture
-from countbayes.tables.paths import expanded
+from countbayes.shrinkage.matrix.columns import ColumnFits
+from countbayes.shrinkage.model.mixture import GammaMixture
+from countbayes.shrinkage.results.fit import ShrinkageFit
+from countbayes.tables.files.paths import expanded
 
 _PROPORTIONS = ("proportions", "log_likelihood", "optimality_gap", "converged")
 # A subclass comes before its base.

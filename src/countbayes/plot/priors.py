@@ -11,11 +11,11 @@ from countbayes.errors import check_between
 from countbayes.numerics.threads import numerical
 from countbayes.plot import style
 from countbayes.plot.words import Words, plain_number
-from countbayes.shrinkage.band import density_band
-from countbayes.shrinkage.fit import ShrinkageFit
-from countbayes.shrinkage.mixture import GammaMixture
-from countbayes.shrinkage.partitioned import PartitionedFit
+from countbayes.shrinkage.model.mixture import GammaMixture
 from countbayes.shrinkage.priors.fixed import Fixed
+from countbayes.shrinkage.results.band import density_band
+from countbayes.shrinkage.results.fit import ShrinkageFit
+from countbayes.shrinkage.results.partitioned import PartitionedFit
 
 Prior = ShrinkageFit | GammaMixture
 Priors = Prior | Mapping[str, Prior]

@@ -16,8 +16,8 @@ from countbayes.plot import style
 from countbayes.plot.labels import name_points
 from countbayes.plot.standing import MARKS, Standing
 from countbayes.plot.words import Words, capitalised
-from countbayes.shrinkage.fit import ShrinkageFit
-from countbayes.shrinkage.limits import chance_limits, spread_limits
+from countbayes.shrinkage.results.fit import ShrinkageFit
+from countbayes.shrinkage.results.limits import chance_limits, spread_limits
 from countbayes.tables.columns import numeric_column
 
 _A_FIT = "a fit from cb.shrink"

@@ -9,8 +9,8 @@ from countbayes.errors import warn
 from countbayes.numerics import Array
 from countbayes.plot import style
 from countbayes.plot.words import Words, plain_number
-from countbayes.shrinkage.fit import ShrinkageFit
-from countbayes.shrinkage.flags import Threshold
+from countbayes.shrinkage.results.fit import ShrinkageFit
+from countbayes.shrinkage.results.flags import Threshold
 
 MARKS = {"above": ("^", style.RED), "below": ("v", style.COLOURS[2])}
 """The marker and colour of the units that are flagged on each side."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from countbayes.adjusted.fit import AdjustedFit
 from countbayes.errors import InputError, check_between
-from countbayes.shrinkage.fit import ShrinkageFit
+from countbayes.shrinkage.results.fit import ShrinkageFit
 
 _MULTIPLIERS = (100, 1_000, 100_000, *(10**power for power in range(6, 16)))
 """The usual ones. A rate is given per the first of them that brings it to 1 or more."""

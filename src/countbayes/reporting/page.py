@@ -17,9 +17,9 @@ from countbayes.plot.standing import Standing
 from countbayes.regression.results.fit import RegressionFit
 from countbayes.reporting import rates, regression
 from countbayes.reporting.content import Bullets, Facts
-from countbayes.shrinkage.fit import ShrinkageFit
-from countbayes.tables.paths import expanded
-from countbayes.tables.writing import write_whole
+from countbayes.shrinkage.results.fit import ShrinkageFit
+from countbayes.tables.files.paths import expanded
+from countbayes.tables.files.writing import write_whole
 
 
 @numerical

@@ -11,10 +11,10 @@ import pandas as pd
 from countbayes.numerics.threads import numerical
 from countbayes.regression.results import scenarios
 from countbayes.regression.results.fit import RegressionFit
-from countbayes.tables import expressions
 from countbayes.tables.dates import as_days
-from countbayes.tables.encoding import Encoder
-from countbayes.tables.formula import TRENDS, Factor
+from countbayes.tables.formulas import expressions
+from countbayes.tables.formulas.encoding import Encoder
+from countbayes.tables.formulas.formula import TRENDS, Factor
 from countbayes.tables.grouping import label_text
 
 

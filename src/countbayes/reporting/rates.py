@@ -16,9 +16,9 @@ from countbayes.reporting import checks, content, parameters, ratios
 from countbayes.reporting.content import Block, Bullets, Content, Facts, percent
 from countbayes.reporting.pictures import picture
 from countbayes.reporting.units import Decimals, amount, league_table
-from countbayes.shrinkage.fit import SIGNAL_EB05, ShrinkageFit
-from countbayes.shrinkage.mixture import GammaMixture
+from countbayes.shrinkage.model.mixture import GammaMixture
 from countbayes.shrinkage.priors.fixed import Fixed
+from countbayes.shrinkage.results.fit import SIGNAL_EB05, ShrinkageFit
 
 _ON_THE_FITS_SCALE = ("Prior mean", "Rates scale", "Reference")
 """Lines of a printed fit that the findings give again, on the page's own scale."""

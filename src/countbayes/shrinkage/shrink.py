@@ -7,17 +7,16 @@ import numpy as np
 from countbayes.errors import InputError, check_between, warn
 from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import numerical
-from countbayes.shrinkage.fit import ShrinkageFit
-from countbayes.shrinkage.mixture import GammaMixture
-from countbayes.shrinkage.names import ColumnNames
-from countbayes.shrinkage.partitioned import PartitionedFit
+from countbayes.shrinkage.data.names import ColumnNames
+from countbayes.shrinkage.data.rows import Collapsed, Rows, Truncation
+from countbayes.shrinkage.data.sample import Sample
+from countbayes.shrinkage.model.mixture import GammaMixture
 from countbayes.shrinkage.priors import Auto, RatePrior, resolve
 from countbayes.shrinkage.priors.base import Problem
 from countbayes.shrinkage.priors.fixed import Fixed
-from countbayes.shrinkage.rows import Collapsed, Rows, Truncation
-from countbayes.shrinkage.sample import Sample
+from countbayes.shrinkage.results.fit import ShrinkageFit
+from countbayes.shrinkage.results.partitioned import PartitionedFit
 from countbayes.shrinkage.truncation import checked_truncation, refuse_lost_zeros
-from countbayes.tables.cells import looks_numeric
 from countbayes.tables.columns import (
     check_zero_exposure,
     counts_column,
@@ -27,6 +26,7 @@ from countbayes.tables.columns import (
     weights_column,
 )
 from countbayes.tables.dask_input import split_series
+from countbayes.tables.files.cells import looks_numeric
 from countbayes.tables.frames import is_dask
 from countbayes.tables.partitions import Partitions
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from countbayes.errors import InputError
-from countbayes.shrinkage.likelihood import log_marginal
+from countbayes.shrinkage.data.rows import COMPONENTS, Truncation
+from countbayes.shrinkage.data.sample import Sample
+from countbayes.shrinkage.model.likelihood import log_marginal
 from countbayes.shrinkage.priors import Auto, RatePrior
 from countbayes.shrinkage.priors.base import Estimate, Problem
 from countbayes.shrinkage.priors.fixed import Fixed
-from countbayes.shrinkage.rows import COMPONENTS, Truncation
-from countbayes.shrinkage.sample import Sample
 
 _MOST_MISSING_ZEROS = 9.0
 """Where this many zeros are expected, chance leaves none about one time in ten thousand."""

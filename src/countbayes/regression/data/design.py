@@ -17,7 +17,7 @@ from countbayes.numerics.ordering import pairs_within
 from countbayes.numerics.threads import slices, threaded_map, threaded_sum
 from countbayes.regression.data import borrowed
 from countbayes.regression.data.borrowed import Borrowed
-from countbayes.tables.encoding import Piece
+from countbayes.tables.formulas.encoding import Piece
 
 BLOCK_ROWS = 16_384
 _MAX_JOINT_CELLS = 4096

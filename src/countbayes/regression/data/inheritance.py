@@ -7,8 +7,8 @@ from typing import Any
 
 from countbayes.errors import InputError, listed, warn
 from countbayes.regression.data.rows import Reader
-from countbayes.tables.encoding import Encoder, check_levels
-from countbayes.tables.formula import Factor, Formula
+from countbayes.tables.formulas.encoding import Encoder, check_levels
+from countbayes.tables.formulas.formula import Factor, Formula
 from countbayes.tables.grouping import label_text
 
 TOGETHER = "Fit the rows of both periods together."

@@ -32,7 +32,7 @@ from countbayes.regression.data.rows import (
 )
 from countbayes.regression.data.structure import Structure
 from countbayes.regression.data.term_columns import learn_maps
-from countbayes.tables import dask_input, expressions, pooling
+from countbayes.tables import dask_input
 from countbayes.tables.columns import (
     check_zero_exposure,
     counts_column,
@@ -40,8 +40,9 @@ from countbayes.tables.columns import (
     row_labels,
     weights_column,
 )
-from countbayes.tables.encoding import MAX_COLUMNS
-from countbayes.tables.formula import Formula, parse
+from countbayes.tables.formulas import expressions, pooling
+from countbayes.tables.formulas.encoding import MAX_COLUMNS
+from countbayes.tables.formulas.formula import Formula, parse
 from countbayes.tables.frames import as_frame, column_names, is_dask
 
 _TYPICAL_ROWS = 10_000

@@ -14,15 +14,15 @@ from countbayes.numerics.shards import Shards
 from countbayes.regression.data.design import Design, from_matrix, from_pieces
 from countbayes.regression.data.term_columns import Slopes, report_unmapped, term_columns
 from countbayes.tables import dask_input
-from countbayes.tables.cells import Kind
 from countbayes.tables.columns import (
     exposure_column,
     numeric_column,
     refuse_rows,
     weights_column,
 )
-from countbayes.tables.encoding import Encoder, Piece, UnseenLevels
-from countbayes.tables.formula import TRENDS
+from countbayes.tables.files.cells import Kind
+from countbayes.tables.formulas.encoding import Encoder, Piece, UnseenLevels
+from countbayes.tables.formulas.formula import TRENDS
 from countbayes.tables.frames import as_frame, column, column_names, is_dask
 from countbayes.tables.grouping import report_near_misses
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from countbayes.numerics import Array
-from countbayes.tables.encoding import Contrast, Piece
+from countbayes.tables.formulas.encoding import Contrast, Piece
 
 
 class FactorBlock(NamedTuple):

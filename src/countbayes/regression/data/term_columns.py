@@ -9,11 +9,11 @@ import pandas as pd
 from countbayes.errors import InputError, check_limit, listed, warn
 from countbayes.numerics import Array
 from countbayes.regression.data.design import expanded
-from countbayes.tables import expressions
 from countbayes.tables.columns import refuse_rows
 from countbayes.tables.dates import is_dated
-from countbayes.tables.encoding import Encoder, UnseenLevels
-from countbayes.tables.formula import Varying
+from countbayes.tables.formulas import expressions
+from countbayes.tables.formulas.encoding import Encoder, UnseenLevels
+from countbayes.tables.formulas.formula import Varying
 from countbayes.tables.neighbours import read_map
 
 MAX_SLOPES = 10

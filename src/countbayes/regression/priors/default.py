@@ -21,7 +21,7 @@ from countbayes.regression.data.collinearity import null_space
 from countbayes.regression.data.design import full
 from countbayes.regression.data.scaling import Predictor
 from countbayes.regression.data.structure import FactorBlock
-from countbayes.tables.encoding import Contrast
+from countbayes.tables.formulas.encoding import Contrast
 
 # A large change in a number is two of its SDs, which matches the gap of a balanced binary column.
 _LARGE_CHANGE = 2.0

@@ -41,7 +41,7 @@ from countbayes.regression.results.means import contrasts, means
 from countbayes.regression.results.prediction import Predictions
 from countbayes.regression.results.residuals import residuals
 from countbayes.results import Result
-from countbayes.tables.cells import Kind
+from countbayes.tables.files.cells import Kind
 
 MAX_POINTWISE_VALUES = 50_000_000
 

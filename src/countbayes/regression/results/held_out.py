@@ -13,10 +13,10 @@ from countbayes.regression.results.predicting import predictions_for, row_means,
 from countbayes.regression.results.prediction import Predictions
 from countbayes.regression.results.scenarios import warn_of_gaps
 from countbayes.regression.results.thinning import affordable
-from countbayes.tables import expressions
 from countbayes.tables.columns import check_zero_exposure, counts_column, weights_column
+from countbayes.tables.formulas import expressions
+from countbayes.tables.formulas.unread import response_of
 from countbayes.tables.frames import as_frame, is_dask
-from countbayes.tables.unread import response_of
 
 if TYPE_CHECKING:
     from countbayes.regression.results.fit import RegressionFit

@@ -19,11 +19,12 @@ from countbayes.regression.results.held_out import read_counted
 from countbayes.regression.results.predicting import row_means
 from countbayes.regression.results.scenarios import Levels, Population
 from countbayes.regression.results.uncertainty import COLUMNS, Uncertainty, centred
-from countbayes.tables import expressions, writing
-from countbayes.tables.formula import TRENDS
+from countbayes.tables.files import writing
+from countbayes.tables.files.paths import expanded
+from countbayes.tables.formulas import expressions
+from countbayes.tables.formulas.formula import TRENDS
 from countbayes.tables.frames import as_frame
 from countbayes.tables.grouping import label_text
-from countbayes.tables.paths import expanded
 
 if TYPE_CHECKING:
     from countbayes.regression.results.fit import RegressionFit

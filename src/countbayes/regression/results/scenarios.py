@@ -9,11 +9,11 @@ import pandas as pd
 from countbayes.errors import InputError, check_limit, suggest, warn
 from countbayes.numerics import Array
 from countbayes.regression.data.rows import Reader
-from countbayes.tables import expressions
 from countbayes.tables.columns import exposure_column, weights_column
 from countbayes.tables.dates import as_days
-from countbayes.tables.encoding import Encoder
-from countbayes.tables.formula import TRENDS, Factor, Varying
+from countbayes.tables.formulas import expressions
+from countbayes.tables.formulas.encoding import Encoder
+from countbayes.tables.formulas.formula import TRENDS, Factor, Varying
 from countbayes.tables.frames import as_frame, column
 from countbayes.tables.grouping import label_text
 

@@ -17,9 +17,9 @@ from countbayes.regression.data.observations import Observed
 from countbayes.regression.data.scaling import Predictor
 from countbayes.regression.methods.mle import LikelihoodEstimate, maximum_likelihood
 from countbayes.regression.model.problem import Problem
-from countbayes.tables import expressions, quoting
-from countbayes.tables.encoding import Encoder
-from countbayes.tables.formula import Factor
+from countbayes.tables.formulas import expressions, quoting
+from countbayes.tables.formulas.encoding import Encoder
+from countbayes.tables.formulas.formula import Factor
 
 if TYPE_CHECKING:
     from countbayes.regression.results.fit import RegressionFit

@@ -15,7 +15,7 @@ from countbayes.regression.data.design import membership
 from countbayes.regression.data.term_columns import Slopes
 from countbayes.regression.priors.densities import Density
 from countbayes.tables.dates import from_days
-from countbayes.tables.formula import TRENDS, Formula, Varying
+from countbayes.tables.formulas.formula import TRENDS, Formula, Varying
 
 # A complex step gives a derivative without the cancellation of a difference.
 _IMAGINARY_STEP = 1e-30

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import softmax
 
 from countbayes.numerics import Array
-from countbayes.shrinkage.gammas import Gammas
+from countbayes.shrinkage.model.gammas import Gammas
 
 MEAN_DOUBT = 2.0
 """Gammas are widened by this multiple of the variance of their fitted mean: once for that

@@ -7,8 +7,8 @@ from scipy.special import expit
 
 from countbayes.shrinkage.averaging import few_gammas
 from countbayes.shrinkage.averaging.few_gammas import Mode
-from countbayes.shrinkage.compression import Compressed
-from countbayes.shrinkage.trend import FLAT, ExposureTrend
+from countbayes.shrinkage.data.compression import Compressed
+from countbayes.shrinkage.model.trend import FLAT, ExposureTrend
 
 _ENDS = [0.01, 0.99]
 """The trend stops at these quantiles of exposure, so that a few extreme rows cannot steer it."""

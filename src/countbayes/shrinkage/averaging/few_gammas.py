@@ -13,9 +13,9 @@ from countbayes.numerics.special import LOG_TWO_PI
 from countbayes.shrinkage.averaging.candidate import EVIDENCE_TOLERANCE, MEAN_DOUBT, Candidate
 from countbayes.shrinkage.averaging.hyperprior import FLATTEST, Hyperprior
 from countbayes.shrinkage.averaging.starts import with_one_more
-from countbayes.shrinkage.compression import Compressed
-from countbayes.shrinkage.gammas import Gammas
-from countbayes.shrinkage.parametric import Model, moment_start
+from countbayes.shrinkage.data.compression import Compressed
+from countbayes.shrinkage.model.gammas import Gammas
+from countbayes.shrinkage.model.parametric import Model, moment_start
 
 _MOST_GAMMAS = 8
 """Rates that need more are served by the smooth densities, or are too precise to need a prior."""

@@ -12,7 +12,7 @@ from scipy.special import betaln, expit, gammaln, log_expit
 
 from countbayes.inference.newton import Derivatives
 from countbayes.numerics import Array
-from countbayes.shrinkage.parametric import Model
+from countbayes.shrinkage.model.parametric import Model
 
 
 class SkewLogistic(NamedTuple):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from countbayes.numerics import Array
-from countbayes.shrinkage.gammas import Gammas
-from countbayes.shrinkage.rows import Rows
+from countbayes.shrinkage.data.rows import Rows
+from countbayes.shrinkage.model.gammas import Gammas
 
 GRID_SIZE = 40
 """Several gammas to each SD of the rates. Sharper features are left to the free gammas."""

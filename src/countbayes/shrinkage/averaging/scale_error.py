@@ -10,8 +10,8 @@ from scipy.special import softmax
 from countbayes.numerics import Array
 from countbayes.shrinkage.averaging import few_gammas
 from countbayes.shrinkage.averaging.few_gammas import Mode
-from countbayes.shrinkage.likelihood import total_log_likelihood
-from countbayes.shrinkage.rows import Rows
+from countbayes.shrinkage.data.rows import Rows
+from countbayes.shrinkage.model.likelihood import total_log_likelihood
 
 _QUARTILES = [0.25, 0.5, 0.75]
 _SHIFTS = np.linspace(-0.9, 0.9, 19)

@@ -11,9 +11,9 @@ from countbayes.inference.newton import Derivatives, Maximum, maximise_each
 from countbayes.numerics import Array
 from countbayes.shrinkage.averaging.candidate import EVIDENCE_TOLERANCE, MEAN_DOUBT, Candidate
 from countbayes.shrinkage.averaging.rate_grid import GRID_SIZE, RateGrid
-from countbayes.shrinkage.gammas import Gammas
-from countbayes.shrinkage.likelihood import positive_table, scaled_likelihoods
-from countbayes.shrinkage.rows import Rows
+from countbayes.shrinkage.data.rows import Rows
+from countbayes.shrinkage.model.gammas import Gammas
+from countbayes.shrinkage.model.likelihood import positive_table, scaled_likelihoods
 
 _ROUGHNESS = (0.5, 2.5)
 """Prior SDs of the log density's third derivative: for one skewed peak, and for two peaks."""

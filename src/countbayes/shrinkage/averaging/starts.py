@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from countbayes.shrinkage.gammas import Gammas
-from countbayes.shrinkage.likelihood import (
+from countbayes.shrinkage.data.rows import Rows
+from countbayes.shrinkage.model.gammas import Gammas
+from countbayes.shrinkage.model.likelihood import (
     log_likelihoods,
     log_marginal,
     positive_probability,
     positive_table,
 )
-from countbayes.shrinkage.parametric import Model
-from countbayes.shrinkage.rows import Rows
+from countbayes.shrinkage.model.parametric import Model
 
 _TRIAL_MEANS = 20
 """A newcomer is tried at this many rates."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from countbayes.discovery import named_classes
 from countbayes.errors import check_choice
-from countbayes.shrinkage.mixture import GammaMixture
+from countbayes.shrinkage.model.mixture import GammaMixture
 from countbayes.shrinkage.priors.auto import Auto
 from countbayes.shrinkage.priors.base import RatePrior
 from countbayes.shrinkage.priors.exponential_mixture import ExponentialMixture

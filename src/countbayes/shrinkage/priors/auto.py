@@ -9,12 +9,12 @@ from countbayes.shrinkage.averaging.candidate import Average
 from countbayes.shrinkage.averaging.exposure import fit_trend
 from countbayes.shrinkage.averaging.scale_error import scale_variance
 from countbayes.shrinkage.averaging.smooth_density import smooth_densities
-from countbayes.shrinkage.gammas import Gammas
-from countbayes.shrinkage.mixture import GammaMixture
-from countbayes.shrinkage.parametric import Model
+from countbayes.shrinkage.data.rows import Rows
+from countbayes.shrinkage.model.gammas import Gammas
+from countbayes.shrinkage.model.mixture import GammaMixture
+from countbayes.shrinkage.model.parametric import Model
+from countbayes.shrinkage.model.trend import FLAT
 from countbayes.shrinkage.priors.base import Estimate, Problem, RatePrior
-from countbayes.shrinkage.rows import Rows
-from countbayes.shrinkage.trend import FLAT
 
 _GUARD_VARIANCE = 0.01
 """The guard adds at most this share to the prior's variance, so its SD stays honest."""

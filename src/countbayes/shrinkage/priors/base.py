@@ -4,11 +4,11 @@ from typing import ClassVar, NamedTuple
 
 from countbayes.inference.mix_sqp import Iteration
 from countbayes.results import Immutable
-from countbayes.shrinkage.gammas import Gammas
-from countbayes.shrinkage.grid import GridFit
-from countbayes.shrinkage.mixture import GammaMixture
-from countbayes.shrinkage.rows import Truncation
-from countbayes.shrinkage.sample import Sample
+from countbayes.shrinkage.data.rows import Truncation
+from countbayes.shrinkage.data.sample import Sample
+from countbayes.shrinkage.model.gammas import Gammas
+from countbayes.shrinkage.model.grid import GridFit
+from countbayes.shrinkage.model.mixture import GammaMixture
 
 MOST_COMPONENTS = 5_000
 

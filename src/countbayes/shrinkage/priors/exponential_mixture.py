@@ -7,10 +7,10 @@ import numpy as np
 
 from countbayes.errors import InputError, check_between, check_limit
 from countbayes.numerics import Array
-from countbayes.shrinkage.grid import fit_weights, nearest_weights
-from countbayes.shrinkage.mixture import parameter_column
+from countbayes.shrinkage.data.sample import Sample
+from countbayes.shrinkage.model.grid import fit_weights, nearest_weights
+from countbayes.shrinkage.model.mixture import parameter_column
 from countbayes.shrinkage.priors.base import MOST_COMPONENTS, Estimate, Problem, RatePrior
-from countbayes.shrinkage.sample import Sample
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from countbayes.errors import check_limit
-from countbayes.shrinkage.mixture import GammaMixture
+from countbayes.shrinkage.model.mixture import GammaMixture
 from countbayes.shrinkage.priors.base import MOST_COMPONENTS, Estimate, Problem, RatePrior
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from countbayes.shrinkage.parametric import Model, matched_point, moment_start
+from countbayes.shrinkage.model.parametric import Model, matched_point, moment_start
 from countbayes.shrinkage.priors.base import Estimate, Problem, RatePrior
 
 

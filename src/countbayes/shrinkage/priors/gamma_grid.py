@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from countbayes.errors import InputError, check_limit
-from countbayes.shrinkage.grid import fit_weights, nearest_weights
-from countbayes.shrinkage.mixture import GammaMixture, parameter_column
+from countbayes.shrinkage.model.grid import fit_weights, nearest_weights
+from countbayes.shrinkage.model.mixture import GammaMixture, parameter_column
 from countbayes.shrinkage.priors.base import MOST_COMPONENTS, Estimate, Problem, RatePrior
 
 

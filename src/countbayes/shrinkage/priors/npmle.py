@@ -6,11 +6,11 @@ import numpy as np
 
 from countbayes.numerics import Array
 from countbayes.numerics.special import poisson_log_pmf
-from countbayes.shrinkage.grid import fit_weights, nearest_weights, solve_directly
-from countbayes.shrinkage.likelihood import log_marginal
+from countbayes.shrinkage.data.rows import Rows
+from countbayes.shrinkage.data.sample import Extremes
+from countbayes.shrinkage.model.grid import fit_weights, nearest_weights, solve_directly
+from countbayes.shrinkage.model.likelihood import log_marginal
 from countbayes.shrinkage.priors.base import Estimate, Problem, RatePrior
-from countbayes.shrinkage.rows import Rows
-from countbayes.shrinkage.sample import Extremes
 
 _FIRST_ATOMS = 100
 _MOST_ATOMS = 400

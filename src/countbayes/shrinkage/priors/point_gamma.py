@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import logit
 
 from countbayes.errors import InputError
-from countbayes.shrinkage.mixture import checked_rate
-from countbayes.shrinkage.parametric import Model, matched_point, moment_start
+from countbayes.shrinkage.model.mixture import checked_rate
+from countbayes.shrinkage.model.parametric import Model, matched_point, moment_start
 from countbayes.shrinkage.priors.base import Estimate, Problem, RatePrior
 from countbayes.shrinkage.priors.gamma import Gamma
 

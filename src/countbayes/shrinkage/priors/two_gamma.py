@@ -6,13 +6,13 @@ import numpy as np
 from scipy.special import logit
 
 from countbayes.numerics import Array
-from countbayes.shrinkage.gammas import Gammas
-from countbayes.shrinkage.likelihood import total_log_likelihood
-from countbayes.shrinkage.parametric import Model, matched_point, moment_start
+from countbayes.shrinkage.data.rows import COMPONENTS, Rows
+from countbayes.shrinkage.data.sample import Sample
+from countbayes.shrinkage.model.gammas import Gammas
+from countbayes.shrinkage.model.likelihood import total_log_likelihood
+from countbayes.shrinkage.model.parametric import Model, matched_point, moment_start
 from countbayes.shrinkage.priors.base import Estimate, Problem, RatePrior
 from countbayes.shrinkage.priors.gamma import Gamma
-from countbayes.shrinkage.rows import COMPONENTS, Rows
-from countbayes.shrinkage.sample import Sample
 
 _DUMOUCHEL_START = Gammas(np.array([1 / 3, 2 / 3]), np.array([2.0, 0.5]), np.array([0.2, 2.0]))
 """The start of his paper: a third of Gamma(0.2, 0.1), and the rest Gamma(2, 4)."""

@@ -6,13 +6,13 @@ import numpy as np
 from scipy import optimize
 
 from countbayes.numerics import Array
-from countbayes.shrinkage.gammas import Gammas
-from countbayes.shrinkage.grid import GridFit, fit_weights, solve_directly
+from countbayes.shrinkage.data.rows import Rows
+from countbayes.shrinkage.data.sample import Sample
+from countbayes.shrinkage.model.gammas import Gammas
+from countbayes.shrinkage.model.grid import GridFit, fit_weights, solve_directly
 from countbayes.shrinkage.priors.base import Estimate, Problem, RatePrior
 from countbayes.shrinkage.priors.exponential_mixture import ExponentialMixture
 from countbayes.shrinkage.priors.gamma import Gamma
-from countbayes.shrinkage.rows import Rows
-from countbayes.shrinkage.sample import Sample
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,91 @@
+"""The rows from which a prior is learned, in memory or in partitions."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from countbayes.errors import InputError
+from countbayes.numerics.shards import Shards
+from countbayes.shrinkage.data.compression import Compressed, compress
+from countbayes.shrinkage.data.rows import Rows, collapse
+
+FEW_ROWS = 2_000
+"""Up to this many distinct rows are never compressed."""
+
+
+class Extremes(NamedTuple):
+    lowest_rate: float
+    highest_rate: float
+    finest_rate: float
+    """min(max(count, 1) / exposure): the smallest rate that any row can tell from zero."""
+    highest_exposure: float
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Within each shard the rows are distinct, sorted, and of positive exposure and weight."""
+
+    shards: Shards[Rows]
+    size: int
+
+    @classmethod
+    def of(cls, shards: Shards[Rows]) -> "Sample":
+        size, table = shards.reduce(_frequencies, _merge_frequencies)
+        if not size:
+            raise InputError("No row has both a positive exposure and a positive weight. Give one.")
+        # A short table of frequencies says all that the partitions could.
+        return (
+            cls(shards.kept(24 * size), size) if table is None else cls(Shards(table), table.size)
+        )
+
+    def compressed(self, sharpest: float = np.inf, most: int = 20_000) -> Rows:
+        """The rows themselves, if they are few."""
+        return self.resolved(sharpest, most).rows
+
+    def resolved(self, sharpest: float = np.inf, most: int = 2_400) -> Compressed:
+        """The compressed rows, with the sharpest gamma that they can judge."""
+        if self.size <= FEW_ROWS:
+            return Compressed(self.shards.only())
+        return compress(self.shards, sharpest, most)
+
+    @property
+    def unit(self) -> float:
+        """The pooled rate; with next to no events, its bound by the "rule of three"."""
+        _, events, exposure = self.totals
+        return max(events, 3) / exposure
+
+    @cached_property
+    def sketch(self) -> Rows:
+        """Good enough for a start and a first climb, under any prior."""
+        return self.compressed()
+
+    @cached_property
+    def totals(self) -> list[float]:
+        """Of the weights, the counts and the exposure."""
+        return self.shards.sum(
+            lambda r: [r.weights.sum(), r.weights @ r.counts, r.weights @ r.exposure]
+        )
+
+    @cached_property
+    def extremes(self) -> Extremes:
+        lowest, highest, finest, exposure = zip(*self.shards.map(_extremes), strict=True)
+        return Extremes(min(lowest), max(highest), min(finest), max(exposure))
+
+
+def _frequencies(rows: Rows) -> tuple[int, Rows | None]:
+    return rows.size, rows if rows.size <= FEW_ROWS else None
+
+
+def _merge_frequencies(parts: list[tuple[int, Rows | None]]) -> tuple[int, Rows | None]:
+    size, tables = sum(size for size, _ in parts), [rows for _, rows in parts if rows is not None]
+    if len(tables) < len(parts):
+        return size, None
+    return size, _frequencies(collapse(Rows.joined(tables))[0])[1]
+
+
+def _extremes(rows: Rows) -> Extremes:
+    rates, finest = rows.counts / rows.exposure, np.maximum(rows.counts, 1) / rows.exposure
+    lowest, highest = rates.min(initial=np.inf), rates.max(initial=0)
+    return Extremes(lowest, highest, finest.min(initial=np.inf), rows.exposure.max(initial=0))

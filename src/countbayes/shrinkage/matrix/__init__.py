@@ -1,0 +1,1 @@
+"""`shrink_columns`: one problem for each column of a matrix."""

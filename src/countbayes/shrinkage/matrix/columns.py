@@ -1,0 +1,340 @@
+"""`shrink_columns`: one shrinkage problem for each column of a matrix."""
+
+import sys
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from countbayes.errors import InputError, check_choice, check_limit, listed, suggest, warn
+from countbayes.numerics import Array
+from countbayes.numerics.shards import Shards
+from countbayes.numerics.threads import numerical, slices, threaded_map
+from countbayes.results import Result
+from countbayes.shrinkage.data.rows import Collapsed, Rows
+from countbayes.shrinkage.data.sample import Sample
+from countbayes.shrinkage.matrix.column_matrix import (
+    annotated_matrix,
+    check_entries,
+    checked_exposure,
+    checked_matrix,
+    column_rows,
+    lazy_column,
+)
+from countbayes.shrinkage.matrix.lockstep import Chunk, ColumnFit, Lockstep
+from countbayes.shrinkage.matrix.shared.hierarchy import Evidence, merged
+from countbayes.shrinkage.matrix.shared.priors import NAME as SHARED
+from countbayes.shrinkage.matrix.shared.priors import Profiled
+from countbayes.shrinkage.model.gammas import Gammas
+from countbayes.shrinkage.model.likelihood import map_posteriors
+from countbayes.shrinkage.model.mixture import GammaMixture
+from countbayes.shrinkage.priors import NAMED, ExponentialMixture, Gamma, RatePrior, resolve
+from countbayes.shrinkage.priors.base import Estimate, Problem
+from countbayes.shrinkage.results.fit import ShrinkageFit
+from countbayes.shrinkage.shrink import unit_shards, whole
+from countbayes.tables import columns as checked
+from countbayes.tables.dask_input import column_blocks
+from countbayes.tables.files.single_cell import is_annotated, read_annotated
+from countbayes.tables.frames import is_dask
+
+_MOST_VALUES = 250_000_000
+"""Two gigabytes."""
+_BATCH = 64
+"""Tasks between reports of progress."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ColumnFits(Result):
+    """`fits[j]` is the whole fit of the column at position j, or of that name."""
+
+    names: pd.Index
+    exposure: Array
+    """For each row, or for each entry."""
+    _labels: pd.Index | None
+    _matrix: Any
+    """CSC, or the Dask array."""
+    _empty: Array
+    _family: str
+    _fits: tuple[ColumnFit, ...]
+
+    def __len__(self) -> int:
+        return len(self._fits)
+
+    def __iter__(self) -> Iterator[ShrinkageFit]:
+        return (self[position] for position in range(len(self)))
+
+    @cached_property
+    def _positions(self) -> dict[Hashable, list[int]]:
+        positions: dict[Hashable, list[int]] = {}
+        for position, name in enumerate(self.names):
+            positions.setdefault(name, []).append(position)
+        return positions
+
+    def _position(self, column: Any) -> int:
+        if not isinstance(column, Integral):
+            matches = self._positions.get(column, []) if isinstance(column, Hashable) else []
+            if len(matches) != 1:
+                raise InputError(f"No single column is {column!r}. {suggest(column, self.names)}")
+            column = matches[0]
+        if not -len(self) <= column < len(self):
+            raise InputError(f"There is no column at position {column}, among {len(self):,}.")
+        return int(column) % len(self)
+
+    @numerical
+    def __getitem__(self, column: Any) -> ShrinkageFit:
+        column = self._position(column)
+        found = self._fits[column].estimate()
+        if is_dask(self._matrix):
+            units = unit_shards(*lazy_column(self._matrix, column, self.exposure), None, False)
+        else:
+            units = Shards(Collapsed.of(self._rows(column), self._labels))
+        fit: ShrinkageFit = whole(units.derive(ShrinkageFit.of, self._family, found))
+        return fit
+
+    @numerical
+    def posterior_means(self, columns: Any = None) -> pd.DataFrame:
+        """Each row's posterior mean rate.
+
+        Parameters
+        ----------
+        columns : names or positions, optional
+            By default, all. Only these are made dense.
+
+        Returns
+        -------
+        DataFrame
+            Of shape (rows, chosen columns); NaN in a column that failed.
+        """
+        return self._posteriors(Gammas.mean, columns)
+
+    @numerical
+    def posterior_sds(self, columns: Any = None) -> pd.DataFrame:
+        """Each row's posterior SD of the rate, in the form of `posterior_means`."""
+        return self._posteriors(Gammas.std, columns)
+
+    @numerical
+    def posterior_mean_logs(self, columns: Any = None) -> pd.DataFrame:
+        """Each row's posterior mean of the log rate, in the form of `posterior_means`."""
+        return self._posteriors(Gammas.mean_log, columns)
+
+    def _posteriors(self, statistic: Callable[[Gammas], Array], columns: Any) -> pd.DataFrame:
+        columns = range(len(self)) if columns is None else columns
+        several = isinstance(columns, Iterable) and not isinstance(columns, str)
+        chosen = list(columns) if several else [columns]
+        if any(isinstance(column, bool | np.bool_) for column in chosen):
+            raise InputError("Give names or positions of columns; for a mask, fits.names[mask].")
+        positions = [self._position(column) for column in chosen]
+        values = len(self.exposure) * len(positions)
+        check_limit("values (rows × columns)", values, _MOST_VALUES, "Choose fewer columns.")
+        table = np.full((len(positions), len(self.exposure)), np.nan)
+
+        def fill(place: int) -> None:
+            position = positions[place]
+            if np.isnan(self._fits[position].mean):
+                return
+            prior = self._fits[position].estimate().prior
+            counts, exposure, _ = self._rows(position)
+            table[place] = map_posteriors(
+                statistic, prior.as_gammas(), counts, exposure, prior.trend
+            )
+
+        if is_dask(self._matrix):  # its own scheduler does the work
+            for place in range(len(positions)):
+                fill(place)
+        else:
+            threaded_map(fill, range(len(positions)))
+        return pd.DataFrame(table.T, self._labels, self.names[positions], copy=False)
+
+    def _rows(self, position: int) -> Rows:
+        """One column, in this process."""
+        if not is_dask(self._matrix):
+            return column_rows(self._matrix, position, self.exposure)
+        counts, _, _ = checked_matrix(self._matrix[:, position : position + 1].compute())
+        return column_rows(counts, 0, self.exposure)
+
+    @property
+    def converged(self) -> bool:
+        """Whether every column's fit did."""
+        return all(fit.converged for fit in self._fits)
+
+    def summary(self) -> pd.DataFrame:
+        """The mean and SD of each prior. `status` is ok, all_zero, not_converged or failed."""
+        fields = list(ColumnFit._fields[:4])
+        frame = pd.DataFrame([fit[:4] for fit in self._fits], self.names, fields)
+        cases = [frame["mean"].isna(), ~frame["converged"], self._empty]
+        return frame.assign(status=np.select(cases, ["failed", "not_converged", "all_zero"], "ok"))
+
+    def heading(self) -> list[str]:
+        """The lines that are printed above the summary."""
+        troubled = sum(not fit.converged for fit in self._fits)
+        size = f"{len(self):,} columns of {len(self.exposure):,} rows"
+        problems = [f"{troubled:,} columns did NOT CONVERGE."] * bool(troubled)
+        return [f"Shrinkage of {size}, {self._family} prior", *problems]
+
+
+@numerical
+def shrink_columns(
+    matrix: Any,
+    exposure: Any = None,
+    *,
+    layer: str | None = None,
+    prior: str | RatePrior | GammaMixture = "shared",
+    progress: bool | Callable[[int, int], None] | None = None,
+) -> ColumnFits:
+    """Shrink the rates in each column of a matrix.
+
+    Parameters
+    ----------
+    matrix : array, frame, sparse matrix, AnnData or path
+        Counts of shape (rows, columns). A path names an .h5ad file or a 10x folder. The columns
+        of a Dask array are fitted on its workers.
+    exposure : float, array or str, optional
+        Of shape (rows,) or (rows, columns); for AnnData, also a column of `obs`. By default it is
+        each cell's total count for AnnData and paths, and otherwise 1.
+    layer : str, optional
+        The layer of an AnnData object or file that holds the counts, if `X` does not.
+    prior : str, RatePrior or GammaMixture
+        By default each column's rates follow a gamma, and the columns share what they say about
+        its shape. Any other prior is fitted to each column alone, as by `shrink`.
+    progress : bool or function, optional
+        A function of (columns done, columns), or whether to draw a bar on standard error. By
+        default a bar is drawn for many columns in a terminal.
+    """
+    family = _family(prior)
+    blocks: Shards[Any]
+    if not is_annotated(matrix):
+        exposure = 1 if exposure is None else exposure
+        if layer is not None:
+            raise InputError("Only an AnnData object or file has layers. Leave layer out.")
+    if is_dask(matrix):
+        blocks = column_blocks(matrix)
+        counts, names, labels = matrix, pd.RangeIndex(matrix.shape[1]), None
+        exposure = checked.exposure_column(exposure, counts.shape[0], labels)
+        blocks = blocks.derive(_checked_block, exposure)
+    else:
+        if is_annotated(matrix):
+            source = read_annotated(matrix, layer)
+            counts, names, labels, exposure = annotated_matrix(source, exposure)
+        else:
+            counts, names, labels = checked_matrix(matrix)
+        exposure = checked_exposure(exposure, counts.shape, names, labels)
+        check_entries(counts, exposure, names, labels)
+        blocks = Shards(counts)
+    with _reporter(progress, len(names)) as report:
+        on_the_way = (lambda done: report(done, len(names))) if blocks.is_local else _unreported
+        if family is None:
+            profiled = blocks.derive(Profiled.of, exposure)
+            evidence = profiled.reduce(Profiled.evidence, merged)
+            fits, empty = profiled.sum(_fit_shared, evidence, on_the_way)
+        else:
+            fits, empty = blocks.sum(_fit_apart, exposure, family, on_the_way)
+        if not blocks.is_local:
+            report(len(names), len(names))
+    if troubled := [position for position, fit in enumerate(fits) if not fit.converged]:
+        warn(f"Columns {listed(names[troubled])} did not converge: see summary()['status'].")
+    name = SHARED if family is None else family.name
+    return ColumnFits(names, exposure, labels, counts, np.array(empty), name, tuple(fits))
+
+
+def _family(prior: Any) -> RatePrior | None:
+    """None for the default, which is no family of one column's."""
+    if isinstance(prior, str) and check_choice("prior", prior, [SHARED, *NAMED]) == SHARED:
+        return None
+    return resolve(prior)
+
+
+def _checked_block(placed: tuple[Any, int], exposure: Array) -> Any:
+    counts, names, _ = checked_matrix(placed[0])
+    check_entries(counts, exposure, names + placed[1], None)
+    return counts
+
+
+def _unreported(done: int) -> None:
+    """A Dask worker has nobody to tell."""
+
+
+def _fit_shared(
+    profiled: Profiled, evidence: Evidence, report: Callable[[int], None]
+) -> list[list[Any]]:
+    """Each column's fit, and whether it is all zero; lists, so that adding blocks joins them."""
+    totals = np.concatenate([found.totals for _, found, _ in profiled.chunks])
+    return [profiled.fits(evidence, report), (totals == 0).tolist()]
+
+
+def _fit_apart(
+    counts: Any, exposure: Array, family: RatePrior, report: Callable[[int], None]
+) -> list[list[Any]]:
+    """As `_fit_shared`, with a prior from `family` for each column alone."""
+    tasks = _tasks(counts, exposure, family)
+    fits: dict[int, ColumnFit] = {}
+    for batch in slices(len(tasks), _BATCH):
+        for found in threaded_map(lambda task: task(), tasks[batch]):
+            fits.update(found)
+        report(len(fits))
+    ordered = [fits[position] for position in range(counts.shape[1])]
+    return [ordered, (np.diff(counts.indptr) == 0).tolist()]
+
+
+def _tasks(
+    counts: Any, exposure: Array, family: RatePrior
+) -> list[Callable[[], dict[int, ColumnFit]]]:
+    def alone(column: int) -> ColumnFit:
+        return _fit_alone(column_rows(counts, column, exposure), family)
+
+    def one_by_one(columns: Array) -> dict[int, ColumnFit]:
+        return {column: alone(column) for column in columns}
+
+    if exposure.ndim == 2:
+        return [partial(one_by_one, column) for column in np.arange(counts.shape[1])[:, None]]
+    nonzeros = np.diff(counts.indptr)
+    empty, filled = np.flatnonzero(nonzeros == 0), np.flatnonzero(nonzeros)
+    tasks: list[Callable[[], dict[int, ColumnFit]]] = []
+    if len(empty):
+        tasks.append(lambda: dict.fromkeys(empty, alone(empty[0])))
+    if not isinstance(family, Gamma | ExponentialMixture):
+        return tasks + [partial(one_by_one, column) for column in filled[:, None]]
+    lockstep = Lockstep.of(counts, exposure, family)
+
+    def together(chunk: Chunk) -> dict[int, ColumnFit]:
+        try:
+            pairs = zip(chunk.columns.tolist(), lockstep.fit(chunk), strict=True)
+        except (InputError, np.linalg.LinAlgError):
+            return one_by_one(chunk.columns)
+        return {column: fit if fit.converged else alone(column) for column, fit in pairs}
+
+    return tasks + [partial(together, chunk) for chunk in lockstep.chunks()]
+
+
+def _fit_alone(rows: Rows, family: RatePrior) -> ColumnFit:
+    try:
+        units = Collapsed.of(rows)
+        found = family.estimate(Problem(Sample.of(Shards(units.informative()))))
+        fit = ShrinkageFit.of(units, family.name, found)
+    except (InputError, np.linalg.LinAlgError) as error:
+        return ColumnFit(np.nan, np.nan, np.nan, False, partial(_failed, str(error)))
+    estimate = partial(Estimate, *fit._estimate)
+    return ColumnFit(fit.prior.mean(), fit.prior.std(), fit.log_likelihood, fit.converged, estimate)
+
+
+def _failed(reason: str) -> Estimate:
+    raise InputError(f"This column could not be fitted. {reason}")
+
+
+@contextmanager
+def _reporter(progress: Any, columns: int) -> Iterator[Callable[[int, int], None]]:
+    if progress is None:
+        progress = columns >= 100 and sys.stderr is not None and sys.stderr.isatty()
+    if callable(progress) or not progress:
+        yield progress or (lambda done, total: None)
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True)) as bar:
+        task = bar.add_task("Columns", total=columns)
+        yield lambda done, _: bar.update(task, completed=done)

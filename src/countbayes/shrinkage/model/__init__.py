@@ -1,0 +1,1 @@
+"""Gamma mixtures, their likelihoods, and the searches for the best of them."""

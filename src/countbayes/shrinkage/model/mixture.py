@@ -1,0 +1,199 @@
+"""`GammaMixture`: the prior on rates, whatever its family."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import xlogy
+
+from countbayes.errors import (
+    InputError,
+    check_between,
+    check_limit,
+    check_whole,
+    tail_probabilities,
+)
+from countbayes.numerics import Array, Seed, generator
+from countbayes.numerics.threads import map_rows, numerical
+from countbayes.predictive import arguments
+from countbayes.results import Result
+from countbayes.shrinkage.model.gammas import Gammas, log_peak
+from countbayes.shrinkage.model.trend import FLAT, ExposureTrend
+from countbayes.tables.columns import numeric_column, refuse_rows
+
+
+def parameter_column(values: Any, name: str, size: int | None = None, zero: bool = False) -> Array:
+    """Finite and positive, or also 0 if `zero`. Given `size`, a scalar is repeated."""
+    column = numeric_column(values, name, rows=size)
+    valid = (column >= 0 if zero else column > 0) & (column < np.inf)
+    cure = f"Give a finite number {'of at least' if zero else 'above'} 0."
+    refuse_rows(~valid, column, name, None, cure)
+    return column
+
+
+def checked_rate(option: str, value: Any) -> float:
+    is_zero = isinstance(value, Real) and value == 0
+    return 0.0 if is_zero else check_between(f"{option}, unless 0,", value)
+
+
+def probabilities(q: Any) -> Array:
+    levels = arguments(q, "q")
+    if np.any((levels < 0) | (levels > 1)):
+        raise InputError("q must lie between 0 and 1.")
+    return levels
+
+
+def draw_count(size: int | None, rows: int) -> int:
+    count = 1 if size is None else check_whole("size", size)
+    check_limit("values", rows * count, 1e9, "Ask for fewer draws at a time.")
+    return count
+
+
+@dataclass(frozen=True, eq=False, repr=False, init=False)
+class GammaMixture(Result):
+    """Σ weights · Gamma(shapes, rates), plus point masses `atom_weights` at `atoms`.
+
+    All the weights together sum to 1. Methods return the shape of their argument. Where `trend`
+    has a power, they describe units of its typical exposure, and `at` gives any other.
+    """
+
+    weights: Array
+    shapes: Array
+    rates: Array
+    atoms: Array
+    atom_weights: Array
+    trend: ExposureTrend
+
+    def __init__(
+        self,
+        weights: Any = (),
+        shapes: Any = (),
+        rates: Any = (),
+        atoms: Any = (),
+        atom_weights: Any = (),
+    ) -> None:
+        weights = parameter_column(weights, "weights", zero=True)
+        atoms = parameter_column(atoms, "atoms", zero=True)
+        atom_weights = parameter_column(atom_weights, "atom_weights", len(atoms), zero=True)
+        total = weights.sum() + atom_weights.sum()
+        if abs(total - 1) > 1e-6:
+            raise InputError(
+                f"weights and atom_weights sum to {total:.8g}. Scale them to sum to 1."
+            )
+        total = 1 if abs(total - 1) < 1e-12 else total  # so that a saved prior reloads exactly
+        shapes = parameter_column(shapes, "shapes", len(weights))
+        rates = parameter_column(rates, "rates", len(weights))
+        self._fill(weights / total, shapes, rates, atoms, atom_weights / total)
+
+    def _fill(self, *fields: Array, trend: ExposureTrend = FLAT) -> None:
+        vars(self).update(zip(self.__dataclass_fields__, (*fields, trend), strict=True))
+        self.__post_init__()
+
+    @classmethod
+    def from_gammas(cls, gammas: Gammas) -> "GammaMixture":
+        """Wrap a solver's output, which needs no checks."""
+        is_atom = np.isinf(gammas.shapes)
+        smooth, atoms, mixture = gammas.take(~is_atom), gammas.take(is_atom), cls.__new__(cls)
+        rates = smooth.shapes / smooth.means
+        mixture._fill(smooth.weights, smooth.shapes, rates, atoms.means, atoms.weights)
+        return mixture
+
+    def following(self, trend: ExposureTrend) -> "GammaMixture":
+        """The same mixture, with a scale that follows exposure."""
+        mixture = GammaMixture.__new__(GammaMixture)
+        fields = self.weights, self.shapes, self.rates, self.atoms, self.atom_weights
+        mixture._fill(*fields, trend=trend)
+        return mixture
+
+    @numerical
+    def at(self, exposure: float) -> "GammaMixture":
+        """The distribution of rates among units of one exposure, with no trend of its own."""
+        scale = self.trend.scale(check_between("exposure", exposure))
+        return GammaMixture.from_gammas(self._components().scaled(scale))
+
+    def as_gammas(self) -> Gammas:
+        """The components of positive weight."""
+        return self._components().support()
+
+    def _components(self) -> Gammas:
+        return Gammas(
+            np.concatenate([self.weights, self.atom_weights]),
+            np.concatenate([self.shapes / self.rates, self.atoms]),
+            np.concatenate([self.shapes, np.full(len(self.atoms), np.inf)]),
+        )
+
+    def _repeated(self, times: int) -> Gammas:
+        return Gammas(*(np.repeat(field[:, None], times, 1) for field in self.as_gammas()))
+
+    @numerical
+    def mean(self) -> float:
+        return float(self.as_gammas().mean())
+
+    @numerical
+    def std(self) -> float:
+        return float(self.as_gammas().std())
+
+    @numerical
+    def mean_log(self) -> float:
+        return float(self.as_gammas().mean_log())
+
+    def _at(self, function: Any, t: Any) -> Array:
+        points = arguments(t, "t")
+        flat, width = points.ravel(), len(self.weights) + len(self.atoms)
+        values = map_rows(lambda part: function(flat[part]), len(flat), width)
+        return np.asarray(values).reshape(points.shape)[()]
+
+    @numerical
+    def pdf(self, t: Any) -> Array:
+        """The density of the gamma part; atoms have none."""
+        used = self.weights > 0
+        shapes, means = self.shapes[used, None], (self.shapes / self.rates)[used, None]
+
+        def density(points: Array) -> Array:
+            ratio = points / means
+            logs = log_peak(shapes) + xlogy(shapes - 1, ratio) - shapes * (ratio - 1)
+            values = self.weights[used] @ (np.exp(logs) / means)
+            return np.where((points >= 0) & (points < np.inf), values, 0)
+
+        return self._at(density, t)
+
+    @numerical
+    def cdf(self, t: Any) -> Array:
+        return self._at(lambda at: self._repeated(len(at)).tail(at, upper=False), t)
+
+    @numerical
+    def sf(self, t: Any) -> Array:
+        return self._at(lambda at: self._repeated(len(at)).tail(at, upper=True), t)
+
+    @numerical
+    def ppf(self, q: Any) -> Array:
+        levels, single = probabilities(q), self._repeated(1)
+        values = [single.quantile(level)[0] for level in levels.ravel()]
+        return np.reshape(values, levels.shape)[()]
+
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
+        lower, upper = self.ppf(tail_probabilities(level))
+        return float(lower), float(upper)
+
+    @numerical
+    def rvs(self, size: int | None = None, seed: Seed = None) -> Array:
+        draws = self._repeated(1).draw(draw_count(size, 1), generator(seed))[0]
+        return draws[0] if size is None else draws  # type: ignore[no-any-return]
+
+    def heading(self) -> list[str]:
+        return [
+            f"Gamma mixture with mean {self.mean():.4g} and SD {self.std():.4g}",
+            *self.trend.heading(),
+        ]
+
+    @numerical
+    def summary(self) -> pd.DataFrame:
+        """One row a component; a point mass has infinite shape and rate."""
+        weights, means, shapes = self._components()
+        rates = np.concatenate([self.rates, np.full(len(self.atoms), np.inf)])
+        return pd.DataFrame({"weight": weights, "shape": shapes, "rate": rates, "mean": means})
+
+    def _preview(self) -> pd.DataFrame:
+        return self.summary().query("weight > 0")

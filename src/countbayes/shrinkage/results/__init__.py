@@ -1,0 +1,1 @@
+"""A shrinkage fit, and what users ask of it."""
