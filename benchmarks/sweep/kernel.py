@@ -27,6 +27,7 @@ def _bare(runs: list[list[np.ndarray]], points: np.ndarray, pool: ThreadPoolExec
 def gradients(family: str, dtype: type | None, rows: int) -> Race:
     """The chains' kernel in the given precision, or else `Likelihood`, which is always double."""
     import countbayes as cb
+    from countbayes.numerics.executor import Executor
     from countbayes.numerics.threads import numerical, thread_count
     from countbayes.regression.families.fast.negative_binomial import NegativeBinomialKernel
     from countbayes.regression.families.fast.poisson import PoissonKernel
@@ -35,9 +36,9 @@ def gradients(family: str, dtype: type | None, rows: int) -> Race:
     fit = cb.regress(problem.formula, problem.table, family=family, method="laplace")
     kernel, mode = fit._problem.likelihood, np.zeros(len(fit.names))
     if dtype and family == "poisson":
-        kernel = PoissonKernel(kernel, mode, dtype)
+        kernel = PoissonKernel(kernel, mode, Executor(dtype))
     elif dtype:
-        kernel = NegativeBinomialKernel(kernel, mode, 0.1, dtype)
+        kernel = NegativeBinomialKernel(kernel, mode, 0.1, Executor(dtype))
     points = np.random.default_rng(1).normal(0, 0.01, (POINTS, len(mode)))
     design = problem.design.astype(dtype or float, order="C")
     columns = points.T[: design.shape[1]].astype(design.dtype, order="C")

@@ -28,30 +28,21 @@ _LEAST_HOPED_EFFICIENCY = 0.5
 _MAX_METRIC_DIMENSION = 400
 
 
-class SplitHamiltonian(ABC):
-    """Lockstep chains in white coordinates, and the tuning of their steps."""
+class Trajectories(ABC):
+    """Lockstep chains in white coordinates, each turned by an `angle` in so many `steps`."""
 
-    retunings, efficiency, wanted_acceptance = 0, 1.0, 0.85
     has_wall = False
 
-    def __init__(self, white: Array, rng: np.random.Generator, budget: float) -> None:
-        """Tuning stops at a share of the `budget` of evaluations."""
-        self.white, self.rng = white, rng
-        self.budget, self.evaluations = budget, 0
+    def __init__(self, white: Array, rng: np.random.Generator) -> None:
+        self.white = white
+        self.rng = rng
+        self.evaluations = 0
         self.steps, self.angle = 1, np.pi / 2
         self.values, self.kicks = self._evaluated(white)
 
     @abstractmethod
     def evaluate(self, white: Array) -> tuple[Array, Array]:
         """The log density, and the gradient of its remainder."""
-
-    @abstractmethod
-    def position(self) -> Array:
-        """Where each chain is, in the target's own coordinates."""
-
-    @abstractmethod
-    def _adapt(self, iterations: int) -> None:
-        """Learn from some rounds of so many iterations."""
 
     def _evaluated(self, white: Array) -> tuple[Array, Array]:
         self.evaluations += 1
@@ -61,21 +52,6 @@ class SplitHamiltonian(ABC):
         self.white = np.where(chains[:, None], white, self.white)
         self.kicks = np.where(chains[:, None], kicks, self.kicks)
         self.values = np.where(chains, values, self.values)
-
-    def affordable(self) -> float:
-        return (self.budget - self.evaluations) / (self.steps + 1)
-
-    @property
-    def _may_tune(self) -> bool:
-        return self.evaluations < _TUNING_SHARE * self.budget
-
-    def _warming(self, iterations: int) -> Iterator[int]:
-        """Counts iterations of warm-up, which end early once its share of the budget is spent."""
-        for iteration in range(iterations):
-            if iteration >= _FEWEST_ITERATIONS and not self._may_tune:
-                return
-            report("Warming up")
-            yield iteration
 
     def transition(self) -> Array:
         """Move every chain once, and return the energy errors."""
@@ -105,6 +81,48 @@ class SplitHamiltonian(ABC):
         error = np.where(is_outside, _DIVERGENT_ENERGY - 1, error - values)
         self._take(error < self.rng.standard_exponential(chains), white, values, kicks)
         return np.asarray(error)
+
+
+class Tuner(ABC):
+    """The tuning of some chains' steps, which stops at a share of the `budget` of evaluations."""
+
+    retunings = 0
+    efficiency = 1.0
+    """Effective draws a draw."""
+    wanted_acceptance = 0.85
+
+    white: Array
+    steps: int
+    angle: float
+    evaluations: int
+    budget: float
+
+    @abstractmethod
+    def transition(self) -> Array:
+        """Move every chain once, and return the energy errors."""
+
+    @abstractmethod
+    def position(self) -> Array:
+        """Where each chain is, in the target's own coordinates."""
+
+    @abstractmethod
+    def _adapt(self, iterations: int) -> None:
+        """Learn from some rounds of so many iterations."""
+
+    def affordable(self) -> float:
+        return (self.budget - self.evaluations) / (self.steps + 1)
+
+    @property
+    def _may_tune(self) -> bool:
+        return self.evaluations < _TUNING_SHARE * self.budget
+
+    def _warming(self, iterations: int) -> Iterator[int]:
+        """Counts iterations of warm-up, which end early once its share of the budget is spent."""
+        for iteration in range(iterations):
+            if iteration >= _FEWEST_ITERATIONS and not self._may_tune:
+                return
+            report("Warming up")
+            yield iteration
 
     def advance(self, iterations: int) -> Segment:
         errors = np.empty((iterations, len(self.white)))
@@ -164,6 +182,14 @@ class SplitHamiltonian(ABC):
             good = acceptance.mean() > self.wanted_acceptance and acceptance.mean(0).min() > 0.2
             if (good and not divergences) or not self.take_more_care():
                 return
+
+
+class SplitHamiltonian(Trajectories, Tuner):
+    """Chains that tune themselves."""
+
+    def __init__(self, white: Array, rng: np.random.Generator, budget: float) -> None:
+        self.budget = budget
+        super().__init__(white, rng)
 
 
 class Hamiltonian(SplitHamiltonian):

@@ -4,7 +4,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar
 
@@ -17,8 +17,8 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 Arguments = ParamSpec("Arguments")
 
-# Sums are split into this many runs, whatever the thread count, so they round the same way.
-_RUNS = 16
+MOST_RUNS = 32
+"""Sums are split into this many runs, whatever the thread count, so they round the same way."""
 
 # Until glibc has freed a block this large, it hands work arrays back to the system after each use.
 # Fetching their pages again can take most of a sampler's time. The block is never touched.
@@ -29,8 +29,21 @@ class _Process:
     """State that a forked child must not inherit, since it inherits no threads."""
 
     def __init__(self) -> None:
-        self.pool = ThreadPoolExecutor(_RUNS, thread_name_prefix="countbayes")
+        self.pool = ThreadPoolExecutor(MOST_RUNS, thread_name_prefix="countbayes")
         self.local = threading.local()
+        self.lock = threading.Lock()
+        self.helping = 0
+
+    def hire(self, wanted: int) -> int:
+        """Up to so many of the threads that no map is using. Each must be given back."""
+        with self.lock:
+            count = max(0, min(wanted, min(thread_count(), MOST_RUNS) - 1 - self.helping))
+            self.helping += count
+        return count
+
+    def give_back(self) -> None:
+        with self.lock:
+            self.helping -= 1
 
 
 _process = _Process()
@@ -75,28 +88,41 @@ def on_one_thread() -> Iterator[None]:
 
 
 def threaded_map(function: Callable[[Item], Value], items: Sequence[Item]) -> list[Value]:
-    """`[function(item) for item in items]`, shared between this thread and the pool."""
-    if len(items) < 2 or getattr(_process.local, "busy", False) or thread_count() == 1:
+    """`[function(item) for item in items]`, shared between this thread and any idle ones.
+
+    A map within another gets the threads that the outer one leaves.
+    """
+    is_alone = len(items) < 2 or getattr(_process.local, "busy", False)
+    if is_alone or not (count := _process.hire(len(items) - 1)):
         return [function(item) for item in items]
     results: list[Any] = [None] * len(items)
     waiting = list(reversed(range(len(items))))
 
     def work() -> None:
         try:
-            with np.errstate(all="ignore"), on_one_thread():
+            with np.errstate(all="ignore"):
                 while taken := _pop(waiting):
                     results[taken[0]] = function(items[taken[0]])
         finally:
             waiting.clear()  # after an error or Ctrl-C the other threads stop too
 
     def assist() -> None:
-        blas.limit_helper()
-        work()
+        try:
+            blas.limit_helper()
+            work()
+        finally:
+            _process.give_back()
 
-    helpers = [_process.pool.submit(assist) for _ in range(min(thread_count(), len(items)) - 1)]
-    work()
+    helpers = [_process.pool.submit(assist) for _ in range(count)]
+    try:
+        work()
+    finally:
+        for helper in helpers:
+            if helper.cancel():
+                _process.give_back()
+        wait([helper for helper in helpers if not helper.cancelled()])
     for helper in helpers:
-        if not helper.cancel():
+        if not helper.cancelled():
             helper.result()
     return results
 
@@ -112,7 +138,7 @@ def threaded_sum(function: Callable[[Item], list[Any]], items: Sequence[Item]) -
     """Add up lists of arrays, entry by entry, in a fixed order."""
     if len(items) == 1:
         return function(items[0])
-    runs = slices(len(items), -(-len(items) // _RUNS))
+    runs = slices(len(items), -(-len(items) // MOST_RUNS))
     return add_entries(threaded_map(lambda run: add_entries(map(function, items[run])), runs))
 
 

@@ -47,9 +47,9 @@ class Borrowed:
         """As `array[:, rows]`."""
         parts = [column[index[1]] for column in self.columns]
         block = np.empty((len(parts), len(parts[0])))
-        for part, out, shift, scale in zip(parts, block, self.shifts, self.scales, strict=True):
+        for part, out, shift in zip(parts, block, self.shifts, strict=True):
             np.subtract(part, shift, out=out)
-            out /= scale
+        block *= 1 / self.scales[:, None]
         return block
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:

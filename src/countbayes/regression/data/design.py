@@ -26,6 +26,8 @@ _MOST_LAYERS = 3
 # Up to this many columns, multiplying a row out is quicker than pairing its entries.
 _NARROW = 100
 _MAX_PAIRED_RAW = 6000
+# NumPy's `@` keeps the lock for a result of up to this many values.
+_LOCKED_RESULT = 500
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,6 @@ class Design:
         dense = self.dense.extended(values) if self.is_borrowed else np.vstack([self.dense, values])
         return Design(dense, self.cells, compact(coding))
 
-    def astype(self, dtype: Any) -> "Design":
-        cells = None if self.cells is None else self.cells.astype(dtype)
-        return Design(self.dense.astype(dtype), cells, self.coding)
-
     @property
     def is_borrowed(self) -> bool:
         return isinstance(self.dense, Borrowed)
@@ -101,25 +99,32 @@ class Design:
 
     # The raw products leave the coding out, so that a sum over blocks applies it once.
 
+    # NumPy's `@` holds the interpreter's lock if its result is small, however long its sums are,
+    # and `dot` holds it while it clears a large result. So each has its use.
+
     def raw_times(self, raw: Array) -> Array:
-        product = np.dot(self.dense.T, raw[: len(self.dense)])
+        multiply: Any = np.matmul if len(self.dense) > 1 else np.dot  # `@` is slow on one column
+        product: Array = multiply(self.dense.T, raw[: len(self.dense)])
         if self.cells is not None and self._layers is None:
             product += self.cells @ raw[len(self.dense) :]
         elif self.cells is not None:
             for columns, entries in self._layers:
                 taken = raw[len(self.dense) :].take(columns, axis=0)
                 product += taken if entries is None else (taken.T * entries).T
-        return np.asarray(product)
+        return product
 
     def raw_transpose_times(self, values: Array) -> Array:
-        if self.cells is None:
-            return np.asarray(self.dense @ values)
-        return np.concatenate([self.dense @ values, self._cells_transposed @ values])
+        sums = row_sums(self.dense, values)
+        return (
+            sums if self.cells is None else np.concatenate([sums, self._cells_transposed @ values])
+        )
 
     def raw_gram(self, weights: Array, other: "Design") -> list[Any]:
         """The four dense and sparse quarters of X' W Y."""
+        if other is self and self.cells is None:
+            return [weighted_square(self.dense, weights), 0, 0, 0]
         weighted = self.dense * weights
-        quarters: list[Any] = [weighted @ other.dense.T, 0, 0, 0]
+        quarters: list[Any] = [row_sums(weighted, other.dense.T), 0, 0, 0]
         if other.cells is not None:
             quarters[1] = other._cells_transposed @ weighted.T
         if self.cells is None:
@@ -247,6 +252,22 @@ class Design:
         return sparse.hstack(parts, format="csr") @ sparse.csr_array(self.coding)
 
 
+def row_sums(columns: Array, values: Array) -> Array:
+    """`columns @ values`, for a sum over many rows, without holding the interpreter's lock."""
+    is_small = len(columns) * (values.size // max(len(values), 1)) <= _LOCKED_RESULT
+    found: Array = np.dot(columns, values) if is_small else columns @ values
+    return found
+
+
+def weighted_square(columns: Array, weights: Array) -> Array:
+    """columns · diag(weights) · columns'. If the weights share a sign, half the work will do."""
+    if weights.min(initial=0) < 0 < weights.max(initial=0):
+        return row_sums(columns * weights, columns.T)
+    scaled = columns * np.sqrt(np.abs(weights))
+    square: Array = np.dot(scaled, scaled.T)
+    return -square if weights.min(initial=0) < 0 else square
+
+
 def _row_squares(values: Array) -> Array:
     return np.asarray(np.einsum("ij,ij->i", values, values))
 
@@ -275,7 +296,7 @@ def from_pieces(
     numbers = [piece for piece in pieces if piece.codes is None]
     columns: list[Any] = [piece.values for piece in numbers]
     large = lender is not None and rows * len(columns) >= borrowed.LARGE_DESIGN
-    dense = Borrowed.of(columns, lender) if large else _stacked(columns, rows)
+    dense = Borrowed.of(columns, lender) if large else stacked(columns, rows)
     placement = np.zeros((len(numbers), width))
     placement[np.arange(len(numbers)), [piece.positions[0] for piece in numbers]] = 1
     coded = _join_factors([_placed(piece, width) for piece in pieces if piece.codes is not None])
@@ -289,7 +310,8 @@ def from_pieces(
     return Design(dense, sparse.csr_array(layout, shape=(rows, starts[-1])), compact(coding))
 
 
-def _stacked(columns: list[Array], rows: int) -> Array:
+def stacked(columns: list[Array], rows: int) -> Array:
+    """As one array, shaped (column, row)."""
     dense = np.empty((len(columns), rows))
 
     def fill(index: int) -> None:
@@ -317,11 +339,6 @@ def coefficient_slices(designs: list[Design]) -> list[slice]:
     """Where each design's coefficients lie, when all stand end to end."""
     ends = np.cumsum([design.width for design in designs])
     return [slice(end - design.width, end) for end, design in zip(ends, designs, strict=True)]
-
-
-def tile_rows(points: int, values: int) -> int:
-    """The rows of a tile of so many `values`: a power of two, so that few splits are kept."""
-    return 1 << (values // points).bit_length() - 1
 
 
 def compact(matrix: Any) -> Any:

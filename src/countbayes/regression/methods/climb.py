@@ -12,6 +12,8 @@ from countbayes.regression.priors.joint import JointPrior
 
 # The gain at which a climb ends: for an answer, and for a place from which chains can start.
 _PRECISE, _ROUGH = 1e-8, 1e-2
+# The same for a working model, whose own error is larger.
+_WORKING = 1e-4
 # Each effect's own small error reaches the value through the determinant.
 _NOISE_AN_EFFECT = 1e-9
 _ATTEMPTS, _MOST_EVALUATIONS = 3, 100
@@ -103,6 +105,7 @@ def _performance_iteration(
     marginal: Marginal, point: Array, max_step: Array, prior: JointPrior | None
 ) -> Array:
     """Near the peak of a model that has only curves, in one pass over the rows for each round."""
+    guess = None
     for _ in range(_MOST_ROUNDS):
         mode = marginal.mode(point, _NEAR_MODE)
         model = WorkingModel(mode)
@@ -111,8 +114,10 @@ def _performance_iteration(
             (value, gradient, _), known = model.evaluate(point), _belief(prior, point)
             return value + float(known[0]), gradient + known[1]
 
-        guess = _positive(model.curvature(point) + _belief(prior, point)[2])
-        found = maximise(QuasiNewton(function, guess), point, max_step=max_step, tolerance=_PRECISE)
+        if guess is None:
+            guess = _positive(model.curvature(point) + _belief(prior, point)[2])
+        found = maximise(QuasiNewton(function, guess), point, max_step=max_step, tolerance=_WORKING)
+        guess = found.curvature
         move = found.point - point
         shift = model.evaluate(found.point)[2] - mode.effects
         moves = np.concatenate([move[: marginal.width], shift * marginal.system.entry_sizes])

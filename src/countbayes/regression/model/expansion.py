@@ -122,9 +122,12 @@ class Expansion:
         constant += self.hyperprior.batch(points[:, width:], 0)[0]
         return Whitening(points, precisions, factor, self.mode, factor.whiten(slopes), constant)
 
-    def evaluate(self, whitening: Whitening, white: Array) -> tuple[Array, Array]:
-        """The log density in white coordinates, and the gradient of its non-Gaussian remainder."""
-        width, unknowns = self.layout.width, whitening.colour(white)
+    def evaluate(self, whitening: Whitening, white: Array, unknowns: Array) -> tuple[Array, Array]:
+        """The log density in white coordinates, and the gradient of its non-Gaussian remainder.
+
+        The `unknowns` are those coordinates, coloured.
+        """
+        width = self.layout.width
         values, gradients = self.kernel.batch(unknowns[:, self.order], 1)
         gradients = gradients[:, self.inverse_order]
         beliefs, slopes = self.prior.batch(unknowns[:, :width], 1)

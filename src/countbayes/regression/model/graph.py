@@ -13,7 +13,7 @@ from countbayes.numerics import Array
 from countbayes.numerics.cholesky import SparseCholesky, eliminate, product_map
 from countbayes.numerics.ordering import Ordering
 from countbayes.numerics.threads import as_slice, slices, threaded_map, threaded_sum
-from countbayes.regression.data.design import Design, membership
+from countbayes.regression.data.design import Design, membership, row_sums, stacked, weighted_square
 from countbayes.regression.model.bordered import Bordered
 from countbayes.regression.model.factor import Precisions
 from countbayes.regression.model.lattice import Lattice
@@ -76,7 +76,7 @@ class Graph(System):
             pairs = zip(self.layers, self.places, strict=True)
             own = [(one, at) for one, at in pairs if one.size == 1 and one.predictor == predictor]
             if own:
-                columns = np.array([_entries(layer) for layer, _ in own])
+                columns = stacked([_entries(layer) for layer, _ in own], len(own[0][0].codes))
                 places = np.array([at.start for _, at in own])
                 found[predictor] = Design(columns, None, np.eye(len(own))), places
         return found
@@ -332,13 +332,11 @@ def _compact(places: Array) -> Any:
 
 
 def _gram(first: Array, weights: Array, second: Array) -> Array:
-    """first · diag(weights) · second'. A matrix times its own transpose takes half the work."""
-    is_square = first is second and weights.min(initial=0) >= 0
+    """first · diag(weights) · second'."""
 
     def block(rows: slice) -> list[Array]:
-        if is_square:
-            scaled = first[:, rows] * np.sqrt(weights[rows])
-            return [scaled @ scaled.T]
-        return [(first[:, rows] * weights[rows]) @ second[:, rows].T]
+        if first is second:
+            return [weighted_square(first[:, rows], weights[rows])]
+        return [row_sums(first[:, rows] * weights[rows], second[:, rows].T)]
 
     return np.asarray(threaded_sum(block, slices(len(weights), _BLOCK_VALUES // len(first)))[0])

@@ -5,6 +5,7 @@ triangular factor has an exact determinant, so its draws stay exact. Factors are
 are needed at the points of a lattice, and interpolated within its simplices (Freudenthal 1942).
 """
 
+import threading
 from collections.abc import Callable
 
 import numpy as np
@@ -35,6 +36,7 @@ class Lattice:
         self.origin = origin
         self.spacing = _SPACING * ordering.size**-0.25
         self._factors: dict[Corner, Array] = {}
+        self._lock = threading.Lock()
 
     def factor(self, hyperparameters: Array) -> SparseCholesky:
         """For each row."""
@@ -52,14 +54,15 @@ class Lattice:
 
     def _at(self, corner: Corner) -> Array:
         """One exact factor, as a vector. The least recently used are forgotten first."""
-        found = self._factors.pop(corner, None)
-        if found is None:
+        if (found := self._factors.get(corner)) is None:
             point = self.origin + self.spacing * np.array([corner])
             parts = eliminate(self.ordering, self.entries(point))
             found = np.concatenate([parts.columns.ravel(), parts.inverse.ravel()], dtype=_PRECISION)
-        self._factors[corner] = found
-        if len(self._factors) * len(found) > _MOST_VALUES:
-            del self._factors[next(iter(self._factors))]
+        with self._lock:  # batches of chains share the lattice
+            self._factors.pop(corner, None)
+            self._factors[corner] = found
+            if len(self._factors) * len(found) > _MOST_VALUES:
+                del self._factors[next(iter(self._factors))]
         return found
 
 

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import combinations_with_replacement
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from countbayes.inference.newton import Derivatives
 from countbayes.numerics import Array
 from countbayes.numerics.derivatives import Jet
+from countbayes.numerics.executor import Executor
 from countbayes.numerics.shards import Shards
-from countbayes.numerics.threads import add_entries, slices, threaded_map, threaded_sum
-from countbayes.regression.data.design import BLOCK_ROWS, Design, coefficient_slices, tile_rows
+from countbayes.numerics.threads import slices, threaded_map
+from countbayes.regression.data.design import Design, coefficient_slices
+from countbayes.regression.data.tiles import Terms, Tiles
 from countbayes.regression.families import Family
 from countbayes.regression.families.base import Split
 from countbayes.regression.families.fast import Kernel, Rounded, fastest
@@ -23,13 +24,6 @@ from countbayes.regression.terms.base import Layer
 _TILE = 32_768
 # A predictor this far out is at its limit to double precision.
 _FAR = 60.0
-
-
-class _Block(NamedTuple):
-    counts: Array
-    weights: Array
-    designs: list[Design]
-    offsets: list[Array | None]
 
 
 @dataclass(frozen=True)
@@ -46,9 +40,8 @@ class Likelihood:
     offsets: list[Array | None]
     layers: tuple[Layer, ...] = ()
     """The designs of any terms. Their effects enter only through `Marginal`."""
-    precision: type = np.float64
+    executor: Executor = field(default_factory=Executor)
     """Of the rows' arithmetic. Their values are always added up in double precision."""
-    _blocks: dict[int, list[_Block]] = field(default_factory=dict, init=False)
 
     @cached_property
     def parts(self) -> list[slice]:
@@ -99,61 +92,33 @@ class Likelihood:
         """Its kernel lacks only what `split` sums apart."""
         return self.family if self.split is None else self.split.family
 
-    def _tiles(self, size: int) -> list[_Block]:
-        if size not in self._blocks:
-            self._blocks[size] = [
-                _Block(
-                    self.counts[part, None].astype(self.precision, copy=False),
-                    self.row_weights[part],
-                    [d.block(part) if size == BLOCK_ROWS else d.take(part) for d in self.designs],
-                    [None if offset is None else offset[part, None] for offset in self.offsets],
-                )
-                for part in slices(len(self.counts), size)
-            ]
-        return self._blocks[size]
+    @cached_property
+    def _tiles(self) -> Tiles:
+        vectors = [self.row_weights, self.counts, *self.offsets]
+        constant = np.flatnonzero(self._constant).tolist()
+        return Tiles(self.executor, self.designs, vectors, doubles=[0], constant=constant)
 
-    def _jet(self, block: _Block, raw: list[Array], order: int) -> Jet:
-        predictors = []
-        for design, coefficients, offset, constant in zip(
-            block.designs, raw, block.offsets, self._constant, strict=True
-        ):
-            values = (design.take(slice(1)) if constant else design).raw_times(coefficients)
+    def _row_terms(self, order: int, predictors: list[Array], vectors: list[Any]) -> Terms:
+        weights, counts, *offsets = vectors
+        for values, offset in zip(predictors, offsets, strict=True):
             if offset is not None:
-                values += offset
-            predictors.append(values)
-        return self.row_family.kernel(block.counts, predictors, order)
+                values += offset[:, None]
+        jet = self.row_family.kernel(counts[:, None], predictors, order)
+        slopes = jet.first
+        if self.weights is not None:
+            slopes = [part * weights[:, None] for part in slopes]
+        curvatures = [[entry.ravel() * weights for entry in row] for row in jet.second]
+        return Terms(np.dot(weights, jet.value), slopes, curvatures)
 
-    def _sums(self, points: Array, order: int, size: int) -> tuple[Array, Array, Array]:
+    def _sums(self, points: Array, order: int, blocks: list[slice]) -> tuple[Array, Array, Array]:
         """Values, gradients as columns and, for one point, the Hessian."""
-        raw: list[Array] = [
-            np.asarray(design.coding @ points[:, part].T, self.precision)
-            for design, part in zip(self.designs, self.parts, strict=True)
-        ]
-        pairs = [*combinations_with_replacement(range(len(raw)), 2)] if order > 1 else []
-
-        def add_block(block: _Block) -> list[Any]:
-            jet, designs = self._jet(block, raw, order), block.designs
-            sums = [block.weights @ jet.value]
-            for design, scores in zip(designs, jet.first, strict=False):
-                weighted = scores if self.weights is None else scores * block.weights[:, None]
-                sums.append(design.raw_transpose_times(weighted))
-            for j, i in pairs:
-                sums += designs[i].raw_gram(jet.second[i][j].ravel() * block.weights, designs[j])
-            return sums
-
-        def add_run(rows: slice) -> list[Any]:
-            return add_entries(map(add_block, self.take(rows)._tiles(size)))
-
-        if any(design.is_borrowed for design in self.designs):
-            values, *sums = threaded_sum(add_run, slices(len(self.counts), max(size, BLOCK_ROWS)))
-        else:
-            values, *sums = threaded_sum(add_block, self._tiles(size))
-        gradients = np.zeros((points.shape[1], len(points)))
+        coefficients = [points[:, part].T for part in self.parts]
+        values, slopes, grams = self._tiles.sums(
+            coefficients, partial(self._row_terms, order), blocks
+        )
+        gradients = np.vstack(slopes) if order else np.zeros(points.T.shape)
         hessian = np.zeros((points.shape[1] * (order > 1),) * 2)
-        for design, part in zip(self.designs, self.parts, strict=True) if order else ():
-            gradients[part] = design.coding.T @ sums.pop(0)
-        for index, (j, i) in enumerate(pairs):
-            gram = self.designs[i].code_gram(sums[4 * index : 4 * index + 4], self.designs[j])
+        for (i, j), gram in grams.items():
             hessian[self.parts[i], self.parts[j]] = gram
             hessian[self.parts[j], self.parts[i]] = gram.T
         rest_values, rest_gradients, rest_hessian = self.rest(points, order)
@@ -175,19 +140,16 @@ class Likelihood:
         return row
 
     def derivatives(self, point: Array) -> Derivatives:
-        values, gradients, hessian = self._sums(point[None], 2, BLOCK_ROWS)
+        values, gradients, hessian = self._sums(point[None], 2, self.designs[0].blocks)
         return values[0], gradients[:, 0], -hessian
 
     def batch(self, points: Array, order: int) -> tuple[Array, Array]:
         """Values and, if `order` is 1, gradients, for each row of `points`."""
-        rows, cells = len(self.counts), self.designs[0].cells
+        rows = len(self.counts)
         groups = [points[part] for part in slices(len(points), max(64, _TILE // max(rows, 1)))]
-        # A tile must be large enough to repay a sum over all the cells.
-        size = max(tile_rows(len(groups[-1]), _TILE), 0 if cells is None else 2 * cells.shape[1])
-        if rows <= 2 * size:  # the threads share out the points instead of the rows
-            sums = threaded_map(lambda group: self._sums(group, order, rows), groups)
-        else:
-            sums = [self._sums(group, order, size) for group in groups]
+        blocks = self._tiles.cut(len(groups[-1]), _TILE)
+        blocks = [slice(0, rows)] if len(blocks) <= 2 else blocks
+        sums = threaded_map(lambda group: self._sums(group, order, blocks), groups)
         values, gradients, _ = zip(*sums, strict=True)
         return np.concatenate(values), np.concatenate(gradients, axis=1).T
 
@@ -226,17 +188,13 @@ class Likelihood:
         make = self.family.change_from(self, mode, dispersion_sd)
         # Gamma functions in each row would gain nothing from single precision, and cancel badly.
         if make is None and (self.split is not None or "dispersion" not in self.family.predictors):
-            make = self._in_precision
+            make = self._run_by
         return fastest(make, self, mode, probes)
 
-    def _in_precision(self, precision: type) -> Kernel:
-        if precision is self.precision:
-            return self
-        designs = [design.astype(precision) for design in self.designs]
-        offsets: Any = [
-            None if offset is None else offset.astype(precision) for offset in self.offsets
-        ]
-        return Rounded(replace(self, designs=designs, offsets=offsets, precision=precision), self)
+    def _run_by(self, executor: Executor) -> Kernel:
+        return (
+            self if executor == self.executor else Rounded(replace(self, executor=executor), self)
+        )
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,22 @@ is checked against double precision before it is used.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from countbayes.numerics import Array
+from countbayes.numerics.executor import Executor
+from countbayes.numerics.threads import slices
 from countbayes.regression.data import borrowed
 from countbayes.regression.data.design import Design
+from countbayes.regression.data.tiles import RowFunction, Tiles
 
+MOST_POINTS = 256
+
+# Rows × points in one tile. Fewer points than the second are given the same tiles.
+_TILE, _FEWEST_POINTS = 131_072, 8
 _TOLERANCE = 1e-3
 # A mean this small can underflow at the mode, and yet matter at another point.
 _LOWEST_LOG_MEAN = -60
@@ -35,12 +43,27 @@ class Rows(Kernel, Protocol):
     @property
     def designs(self) -> list[Design]: ...
     @property
+    def executor(self) -> Executor: ...
+    @property
     def split(self) -> Any: ...
     def predictors(self, point: Array) -> list[Array]: ...
 
 
-KernelMaker = Callable[[type], Kernel]
-"""From a precision to the kernel."""
+KernelMaker = Callable[[Executor], Kernel]
+
+
+def sums_of_change(tiles: Tiles, change: Array, function: RowFunction) -> tuple[Array, Array]:
+    """The totals and, if it gives slopes, their gradients as rows, for one predictor's `change`."""
+    blocks = tiles.cut(max(len(change), _FEWEST_POINTS), _TILE)
+    totals, gradients, _ = tiles.sums([change.T], function, blocks)
+    return totals, gradients[0].T if gradients else change
+
+
+def in_groups(kernel: Kernel, points: Array, order: int) -> tuple[Array, Array]:
+    """`kernel.batch`, for more than `MOST_POINTS`."""
+    parts = (kernel.batch(points[part], order) for part in slices(len(points), MOST_POINTS))
+    values, slopes = zip(*parts, strict=True)
+    return np.concatenate(values), np.concatenate(slopes)
 
 
 class Rounded(NamedTuple):
@@ -64,6 +87,6 @@ def fastest(make: KernelMaker | None, rows: Rows, mode: Array, probes: Array) ->
         return rows  # the kernel's copies of a large design would outweigh its speed
     if np.min(rows.predictors(mode)[0]) < _LOWEST_LOG_MEAN:
         return rows
-    double, single = make(np.float64), make(np.float32)
+    double, single = make(rows.executor), make(replace(rows.executor, precision=np.float32))
     error = np.abs(single.batch(probes, 0)[0] - double.batch(probes, 0)[0])
     return single if np.all(error < _TOLERANCE) else double

@@ -9,10 +9,10 @@ import numpy as np
 from scipy.special import expit
 
 from countbayes.numerics import Array
-from countbayes.regression.families.fast import Rows
-from countbayes.regression.families.fast.tiles import MOST_POINTS, Tiles, in_groups
+from countbayes.numerics.executor import Executor
+from countbayes.regression.data.tiles import Terms, Tiles
+from countbayes.regression.families.fast import MOST_POINTS, Rows, in_groups, sums_of_change
 
-_TILE = 131_072
 # Farther out, θ would magnify the rounding of log(1 + o) at the mode.
 _LONGEST_REACH = 3.0
 # The rounding that θ Σ log(1 + o) may carry for each row. A large θ magnifies that of the sum.
@@ -29,13 +29,13 @@ def reach_for(likelihood: Rows, sd: float) -> float | None:
 
 
 class NegativeBinomialKernel:
-    def __init__(self, likelihood: Rows, mode: Array, reach: float, dtype: type) -> None:
+    def __init__(self, likelihood: Rows, mode: Array, reach: float, executor: Executor) -> None:
         design, weights, counts = likelihood.designs[0], likelihood.row_weights, likelihood.counts
         self.likelihood, self.mode, self.reach = likelihood, mode, reach
         log_odds = likelihood.predictors(mode)[0] - mode[-1]
         share, rest, events = expit(log_odds), expit(-log_odds), weights * counts
         values = np.array([weights * rest, events, weights, share, counts])
-        self.tiles = Tiles(design, values, dtype, _TILE)
+        self.tiles = Tiles(executor, [design], [values], scale=values[0])
         self.totals = design.transpose_times(events)
         self.scores = design.transpose_times(events * rest), design.transpose_times(weights * share)
         # The functions are analytic within π of the real axis, which sets the number of terms.
@@ -48,31 +48,34 @@ class NegativeBinomialKernel:
         # Plain powers are safe here, as the coefficients fall faster than their rounding grows.
         known = np.column_stack([value - value[-1], slope])[:-1]
         self.series = np.linalg.solve(np.vander(nodes, increasing=True), known)
-        self.largest_sum = _ROUNDING_A_ROW * max(weights.sum(), 400) / np.finfo(dtype).eps
+        self.largest_sum = (
+            _ROUNDING_A_ROW * max(weights.sum(), 400) / np.finfo(executor.precision).eps
+        )
         self.at_mode = likelihood.batch(mode[None], 0)[0]
 
     def batch(self, points: Array, order: int) -> tuple[Array, Array]:
         if len(points) > MOST_POINTS:
-            return in_groups(self.batch, points, order)
+            return in_groups(self, points, order)
         change = points - self.mode
         coefficients, log_theta = change[:, :-1], change[:, -1]
-        theta, dtype = np.exp(points[:, -1]), self.tiles.values.dtype
-        shift, narrow_theta = log_theta.astype(dtype), theta.astype(dtype)
+        theta = np.exp(points[:, -1])
+        shift, narrow_theta = map(self.tiles.executor.place, (log_theta, theta))
 
-        def terms(moves: Array, rows: Array) -> tuple[Array, Array]:
+        def terms(predictors: list[Array], vectors: list[Array]) -> Terms:
+            (moves,), (rows,) = predictors, vectors
             moves -= shift
             growth = np.expm1(moves, out=moves)
             growth *= rows[3, :, None]
             work = np.log1p(growth)
-            sums = np.zeros((3, len(points)), dtype)
-            np.matmul(rows[1:3], work, out=sums[:2])
+            sums = np.zeros_like(work, shape=(3, len(points)))
+            np.dot(rows[1:3], work, out=sums[:2])
             if order:  # to (y + θ) times the change in s, over 1 − s
                 growth /= np.add(growth, 1, out=work)
                 growth *= np.add(rows[4, :, None], narrow_theta, out=work)
-                np.matmul(rows[0], growth, out=sums[2])
-            return sums, growth
+                np.dot(rows[0], growth, out=sums[2])
+            return Terms(sums, [growth] * order)
 
-        (by_count, by_row, pull), slopes = self.tiles.sums(coefficients, terms, order)
+        (by_count, by_row, pull), slopes = sums_of_change(self.tiles, coefficients, terms)
         by_row *= theta
         alone = np.vander(log_theta / self.reach, len(self.series), increasing=True) @ self.series
         values, gradients = coefficients @ self.totals - by_count - by_row + alone[:, 0], change
