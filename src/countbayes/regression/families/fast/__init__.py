@@ -20,7 +20,7 @@ from countbayes.regression.data.tiles import RowFunction, Tiles
 MOST_POINTS = 256
 
 # Rows × points in one tile. Fewer points than the second are given the same tiles.
-_TILE, _FEWEST_POINTS = 131_072, 8
+_TILE, _FEWEST_POINTS = 131_072, 16
 _TOLERANCE = 1e-3
 # A mean this small can underflow at the mode, and yet matter at another point.
 _LOWEST_LOG_MEAN = -60
