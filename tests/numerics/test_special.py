@@ -85,7 +85,8 @@ def test_coefficient():
 
 
 @pytest.mark.parametrize(
-    ("function", "order"), [(special.log_coefficient_slope, 0), (special.log_coefficient_bend, 1)]
+    ("function", "order"),
+    [(special.log_coefficient_slope, 0), (special.log_coefficient_curvature, 1)],
 )
 def test_coefficient_derivatives(function, order):
     def exact(count, theta):

@@ -21,6 +21,8 @@ _SHORTEST = 20
 
 
 class Segment(NamedTuple):
+    """Some iterations of all chains."""
+
     draws: Array
     """Shaped (chain, draw, parameter)."""
     acceptance_rate: float
@@ -28,7 +30,10 @@ class Segment(NamedTuple):
 
 
 class Sampler(Protocol):
-    def advance(self, iterations: int) -> Segment: ...
+    def advance(self, iterations: int) -> Segment:
+        """Move every chain so many times."""
+
+    """What `run` needs of one."""
 
     def take_more_care(self) -> bool:
         """Respond to divergences; False if nothing more can be done."""
@@ -59,6 +64,7 @@ class Plan:
         check_limit("warm-up iterations", self.warmup or 0, 1_000_000, "Leave warmup out.")
 
     def check_size(self, parameters: int, way_out: str) -> None:
+        """Refuse more draws of so many `parameters` than can be stored."""
         asked = max(self.draws or 0, 100 * (self.chains or 0)) * parameters
         check_limit("values (draws × parameters)", asked, MAX_STORED_VALUES, way_out)
 
@@ -74,6 +80,8 @@ class Plan:
 
 @dataclass(frozen=True, eq=False)
 class Chains(Immutable):
+    """A finished run. `draws` is shaped (chain, draw, parameter)."""
+
     draws: Array
     acceptance_rate: float
     divergences: int
@@ -84,6 +92,7 @@ class Chains(Immutable):
     @cached_property
     @numerical
     def diagnostics(self) -> Diagnostics:
+        """R-hat and the effective draws of each parameter."""
         return diagnose(self.draws)
 
     @property
@@ -93,12 +102,14 @@ class Chains(Immutable):
     @cached_property
     @numerical
     def converged(self) -> bool:
+        """Whether those are within their limits, without divergences."""
         screened = self.fixed_length and clearly_mixed(self.draws, *self._limits)
         return self.divergences == 0 and (screened or self.diagnostics.meet(*self._limits))
 
     def complaint(self, names: list[str] | None = None) -> str:
         """Why the chains have not converged, and what to change. `names` are the parameters'."""
-        (r_hat, ess), found = self._limits, self.diagnostics
+        (r_hat, ess) = self._limits
+        found = self.diagnostics
         slowest = "" if names is None else f" for {names[int(np.argmin(found.ess))]!r}"
         return (
             f"The chains did not converge: R-hat {np.max(found.r_hat):.3f} (needs at most "
@@ -132,10 +143,8 @@ def run(
         draws = np.hstack([part.draws for part in segments]) if segments[1:] else segment.draws
         accepted = sum(part.acceptance_rate * part.draws.shape[1] for part in segments)
         divergences = sum(part.divergences for part in segments)
-        main, latent = (
-            transform(draws[..., :monitored]),
-            draws[..., monitored:] if monitored else None,
-        )
+        main = transform(draws[..., :monitored])
+        latent = draws[..., monitored:] if monitored else None
         result = Chains(main, accepted / draws.shape[1], divergences, bool(plan.draws), latent)
         # A short warm-up can miss a long tail, which then shows as slow mixing.
         slow = not result.converged and np.min(result.diagnostics.ess) < 0.08 * main[..., 0].size
@@ -163,7 +172,8 @@ def summary_rows(draws: Array, level: float) -> Array:
     ordered = np.array(draws, order="C")
     ordered.sort(1)
     places = np.multiply(tail_probabilities(level), ordered.shape[1] - 1)
-    low, high = ordered[:, np.floor(places).astype(int)], ordered[:, np.ceil(places).astype(int)]
+    low = ordered[:, np.floor(places).astype(int)]
+    high = ordered[:, np.ceil(places).astype(int)]
     bounds = np.where(low == high, low, low + (high - low) * (places % 1))
     bounds[np.isnan(ordered[:, -1])] = np.nan
     sd = ordered.std(1, ddof=1) if ordered.shape[1] > 1 else np.full(len(ordered), np.nan)

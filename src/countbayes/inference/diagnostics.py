@@ -14,12 +14,15 @@ from countbayes.numerics.threads import map_rows
 
 
 class Diagnostics(NamedTuple):
+    """One entry for each parameter."""
+
     r_hat: Array
     bulk_ess: Array
     tail_ess: Array
 
     @property
     def ess(self) -> Array:
+        """The smaller of the two."""
         return np.asarray(np.minimum(self.bulk_ess, self.tail_ess))
 
     def meet(self, r_hat: float, ess: float) -> bool:
@@ -56,7 +59,8 @@ def clearly_mixed(draws: Array, r_hat: float, ess: float) -> bool:
         return False
     chains = _split(draws)
     chains -= chains.mean((1, 2), keepdims=True)
-    length, size = chains.shape[2], chains[0].size
+    length = chains.shape[2]
+    size = chains[0].size
     # The means of a few chains can agree by chance, so those need a wider margin.
     freedom = chains.shape[1] - 1
     margin = max(4, freedom / special.chdtri(freedom, 1 - 1e-6))
@@ -111,11 +115,13 @@ def _r_hat(chains: Array) -> Array:
 def _ess(chains: Array) -> Array:
     """Geyer's initial monotone sequence estimator."""
     correlation = autocorrelation(chains)
-    size, count = chains[0].size, max((chains.shape[2] - 1) // 2, 1)
+    size = chains[0].size
+    count = max((chains.shape[2] - 1) // 2, 1)
     pairs = correlation[:, 0 : 2 * count : 2] + correlation[:, 1 : 2 * count : 2]
     positive = np.logical_and.accumulate(pairs > 0, axis=1)
     positive[:, -1] = False
-    rows, stop = np.arange(len(pairs)), positive.sum(1)
+    rows = np.arange(len(pairs))
+    stop = positive.sum(1)
     following = correlation[rows, 2 * stop]
     following[(following < 0) & (pairs[rows, stop] < 0)] = 0
     time = 2 * (np.minimum.accumulate(pairs, axis=1) * positive).sum(1) - 1

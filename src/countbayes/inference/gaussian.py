@@ -9,17 +9,24 @@ from scipy import linalg
 from countbayes.numerics import Array
 from countbayes.numerics.special import LOG_TWO_PI
 
-# The Laplace fit is kept if so many pairs of points show an error this small.
-_PAIRS, _SMALL = 24, 0.07
-_FEW_PAIRS, _CLEARLY_SMALL = 6, 0.01
+# The Laplace fit is judged on so many antithetic pairs of points.
+_PAIRS = 24
+# Its error must be this small, which leaves a margin to the promised 0.1.
+_SMALL = 0.07
+# Where each pair is a pass over very many rows, these few come first.
+_FEW_PAIRS = 6
+# They settle it only by a margin that their chance error cannot cross.
+_CLEARLY_SMALL = 0.01
 
 
 class Target(Protocol):
     """A log density over a batch of points, one a row. Samplers see nothing else."""
 
-    def log_density(self, points: Array) -> Array: ...
+    def log_density(self, points: Array) -> Array:
+        """Up to a constant."""
 
-    def with_gradient(self, points: Array) -> tuple[Array, Array]: ...
+    def with_gradient(self, points: Array) -> tuple[Array, Array]:
+        """The same, with a row of derivatives for each point."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,7 @@ class Gaussian:
         return cls(mode, linalg.lapack.dtrtri(upper)[0] if len(mode) else upper)
 
     def colour(self, white: Array) -> Array:
+        """The points whose white coordinates these are."""
         return np.asarray(self.mean + white @ self.root.T)
 
     def after(self, inner: "Gaussian") -> "Gaussian":
@@ -91,7 +99,8 @@ def _largest_error(target: Target, laplace: Gaussian, pairs: int) -> float:
     half /= np.sqrt((half**2).mean(0))
     white = np.concatenate([half, -half])
     remainder = target.with_gradient(laplace.colour(white))[1] @ laplace.root + white
-    even, odd = (remainder[:pairs] + remainder[pairs:]) / 2, remainder[:pairs] - remainder[pairs:]
+    even = (remainder[:pairs] + remainder[pairs:]) / 2
+    odd = remainder[:pairs] - remainder[pairs:]
     shift = np.linalg.norm(even.mean(0)) + 3 * np.sqrt(even.var(0).max() / pairs)
     axes = laplace.root / np.linalg.norm(laplace.root, axis=1, keepdims=True)
     stretch = np.sqrt(((odd @ axes.T / 2) ** 2).mean(0)).max()

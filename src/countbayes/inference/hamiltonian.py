@@ -18,13 +18,23 @@ from countbayes.progress import report
 MAX_STEPS = 256
 # From this many steps, it pays to spell out the factors that NumPy would broadcast at each.
 _LONG_TRAJECTORY = 8
+# So many chains judge a step size as well as hundreds would.
 _TUNING_CHAINS = 32
-_TUNING_SHARE, _FEWEST_ITERATIONS = 0.5, 3
-# A round of retuning takes so many draws over all chains, in a number of iterations within these.
-_RETUNING_DRAWS, _RETUNING_ITERATIONS = 960, (20, 60)
+# Of the budget of evaluations, so that as much is left for the draws.
+_TUNING_SHARE = 0.5
+# A stage of warm-up runs this long even past the budget, or it would have nothing to learn from.
+_FEWEST_ITERATIONS = 3
+# A round of retuning takes so many draws over all chains.
+_RETUNING_DRAWS = 960
+# Its iterations lie within these, however few or many the chains are.
+_RETUNING_ITERATIONS = (20, 60)
+# An energy error this large is a divergence, as in Stan.
 _DIVERGENT_ENERGY = 1000
+# A chain that accepts less than this is stuck, however good the average is.
+_LOWEST_ACCEPTANCE = 0.2
 # Warm-up can understate the effective draws a draw, and a few long chains share no call's cost.
 _LEAST_HOPED_EFFICIENCY = 0.5
+# Past this, warm-up has too few draws to learn a covariance, and moves only the centre.
 _MAX_METRIC_DIMENSION = 400
 
 
@@ -37,7 +47,8 @@ class Trajectories(ABC):
         self.white = white
         self.rng = rng
         self.evaluations = 0
-        self.steps, self.angle = 1, np.pi / 2
+        self.steps = 1
+        self.angle = np.pi / 2
         self.values, self.kicks = self._evaluated(white)
 
     @abstractmethod
@@ -55,12 +66,15 @@ class Trajectories(ABC):
 
     def transition(self) -> Array:
         """Move every chain once, and return the energy errors."""
-        white, kicks, chains = self.white, self.kicks, len(self.white)
+        white = self.white
+        kicks = self.kicks
+        chains = len(self.white)
         momentum = self.rng.standard_normal(white.shape)
         # Varied steps free a chain from a place that is too stiff for the usual one.
         jitter = 0.1 if self.steps <= 2 else 0.4
         step = self.angle / self.steps * self.rng.uniform(1 - jitter, 1 + jitter, (chains, 1))
-        cosine, sine = np.cos(step), np.sin(step)
+        cosine = np.cos(step)
+        sine = np.sin(step)
         # This kick length, not step/2, makes the integrator exact for a shifted Gaussian.
         half = sine / (1 + cosine)
         if self.steps >= _LONG_TRAJECTORY:
@@ -110,6 +124,7 @@ class Tuner(ABC):
         """Learn from some rounds of so many iterations."""
 
     def affordable(self) -> float:
+        """How many more iterations the budget allows."""
         return (self.budget - self.evaluations) / (self.steps + 1)
 
     @property
@@ -125,6 +140,7 @@ class Tuner(ABC):
             yield iteration
 
     def advance(self, iterations: int) -> Segment:
+        """Move every chain so many times, and keep the draws."""
         errors = np.empty((iterations, len(self.white)))
         draws = np.empty((len(self.white), iterations, self.position().shape[1]))
         for iteration in range(iterations):
@@ -135,12 +151,14 @@ class Tuner(ABC):
         return Segment(draws, float(acceptance.mean()), divergences)
 
     def take_more_care(self) -> bool:
+        """Shorten the steps; False if they cannot be."""
         if self.steps >= MAX_STEPS or not self._may_tune:
             return False
         self.steps += max(1, self.steps // 2)
         return True
 
     def retune(self) -> bool:
+        """Learn the whitening again, with shorter steps; False if that has been tried."""
         if self.retunings == 2 or not self._may_tune:
             return False
         self.retunings += 1
@@ -151,6 +169,7 @@ class Tuner(ABC):
         return True
 
     def discard(self, iterations: int) -> None:
+        """Move the chains without keeping their draws."""
         for iteration in range(iterations):
             report("Warming up", iteration, iterations)
             self.transition()
@@ -165,21 +184,26 @@ class Tuner(ABC):
         Returns the way back to the earlier coordinates, which the caller must take into `evaluate`.
         """
         width = white.shape[1]
-        centre, root = kicks.mean(0), np.eye(width)  # E z = E ∇r, with less noise
+        centre = kicks.mean(0)  # E z = E ∇r, with less noise
+        root = np.eye(width)
         if width <= _MAX_METRIC_DIMENSION:
             centre = white.mean(0)
-            root, reach = _matched_root(white - centre, kicks - white)
-            self.angle = np.pi / 2 * reach
-            self.steps = max(self.steps, int(4 * reach))
+            root, widest_sd = _matched_root(white - centre, kicks - white)
+            self.angle = np.pi / 2 * widest_sd
+            self.steps = max(self.steps, int(4 * widest_sd))
         moved = np.linalg.solve(root, (self.white[:, :width] - centre).T).T
         self.white = np.hstack([moved, self.white[:, width:]])
         return Gaussian(centre, root)
 
     def tune_steps(self) -> None:
+        """Shorten the steps until enough trajectories are accepted."""
         while True:
             errors = [self.transition() for _ in self._warming(self._window())]
             acceptance, divergences = judge(np.array(errors))
-            good = acceptance.mean() > self.wanted_acceptance and acceptance.mean(0).min() > 0.2
+            good = (
+                acceptance.mean() > self.wanted_acceptance
+                and acceptance.mean(0).min() > _LOWEST_ACCEPTANCE
+            )
             if (good and not divergences) or not self.take_more_care():
                 return
 
@@ -203,14 +227,17 @@ class Hamiltonian(SplitHamiltonian):
         rng: np.random.Generator,
         budget: float = np.inf,
     ) -> None:
-        self.target, self.gaussian = target, gaussian
+        self.target = target
+        self.gaussian = gaussian
         super().__init__(white, rng, budget)
 
     def evaluate(self, white: Array) -> tuple[Array, Array]:
+        """The log density, and the gradient of its remainder."""
         values, gradients = self.target.with_gradient(self.gaussian.colour(white))
         return values, gradients @ self.gaussian.root + white
 
     def position(self) -> Array:
+        """Where each chain is, in the target's own coordinates."""
         return self.gaussian.colour(self.white)
 
     def warm_up(self) -> None:
@@ -221,7 +248,8 @@ class Hamiltonian(SplitHamiltonian):
 
     def resize(self, chains: int) -> None:
         """Drop chains, or copy them and let the copies part ways."""
-        copied, chosen = chains > len(self.white), np.arange(chains) % len(self.white)
+        copied = chains > len(self.white)
+        chosen = np.arange(chains) % len(self.white)
         self.white = self.white[chosen]
         self.values = self.values[chosen]
         self.kicks = self.kicks[chosen]
@@ -283,6 +311,7 @@ def sample(
     rng: np.random.Generator,
     transform: Callable[[Array], Array] = lambda draws: draws,
 ) -> Chains:
+    """Tune and run chains on `target`, which `laplace` whitens. `transform` maps their draws."""
     # A few chains tune as well as hundreds, and show how many the draws can be shared among.
     tuning = min(plan.chain_count(efficiency=1), _TUNING_CHAINS)
     sampler = Hamiltonian(target, laplace, laplace.starts(target, tuning, rng), rng, plan.budget)

@@ -17,10 +17,12 @@ class KernelProposal:
     root: Array
 
     def refitted(self, draws: Array) -> "KernelProposal":
+        """About some of the `draws`, with a scale well inside their own spread."""
         covariance = 0.2 * np.cov(draws.T) + 0.05 * self.root @ self.root.T
         return KernelProposal(draws[:: 1 + len(draws) // 200], np.linalg.cholesky(covariance))
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
+        """Shaped (count, dimension)."""
         noise = rng.standard_normal((count, len(self.root)))
         noise /= np.sqrt(rng.chisquare(_DF, (count, 1)) / _DF)
         return np.asarray(

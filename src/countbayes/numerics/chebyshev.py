@@ -22,7 +22,8 @@ def interpolation_rule(size: int) -> tuple[Array, Array]:
 def lagrange_basis(points: Array, size: int) -> tuple[Array, Array]:
     """Nodes that span the points, and B such that f(points) ≈ B f(nodes)."""
     nodes, transform = interpolation_rule(size)
-    centre, radius = (points.max() + points.min()) / 2, np.ptp(points) / 2
+    centre = (points.max() + points.min()) / 2
+    radius = np.ptp(points) / 2
     basis = chebyshev.chebvander((points - centre) / radius, size - 1) @ transform
     return centre + radius * nodes, basis
 
@@ -43,7 +44,8 @@ def interpolate_groups(
     while True:
         large = (stops - starts > _WORTHWHILE) & np.isfinite(points[starts])
         large &= points[stops - 1] > points[starts]
-        starts, stops = starts[large], stops[large]
+        starts = starts[large]
+        stops = stops[large]
         if not len(starts):
             break
         radii = (points[stops - 1] - points[starts]) / 2

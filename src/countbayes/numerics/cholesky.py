@@ -22,7 +22,8 @@ _FLAT = 1e-12
 def inverse_roots(matrices: Array) -> tuple[Array, bool]:
     """L⁻¹ for each matrix L L', and whether all were positive definite."""
     try:
-        roots, is_exact = np.linalg.cholesky(matrices), True
+        roots = np.linalg.cholesky(matrices)
+        is_exact = True
     except np.linalg.LinAlgError:
         sizes, axes = np.linalg.eigh(matrices)
         mirrored = np.maximum(np.abs(sizes), _FLAT * np.abs(sizes).max(1, keepdims=True))
@@ -60,9 +61,12 @@ class Parts(NamedTuple):
 
 def eliminate(ordering: Ordering, entries: Array) -> Parts:
     """Factor each column of `entries`, which lie as the `ordering` says and are overwritten."""
-    is_exact, end = True, ordering.size
+    is_exact = True
+    end = ordering.size
     for part in ordering.rounds:
-        pivots, below, end = entries[part.pivots], entries[part.entries], part.entries.stop
+        pivots = entries[part.pivots]
+        below = entries[part.entries]
+        end = part.entries.stop
         if not pivots.min() > 0:
             is_exact = False
             pivots[:] = np.maximum(np.abs(pivots), _FLAT * np.abs(pivots).max(0))
@@ -112,7 +116,8 @@ class SparseCholesky:
         """L⁻¹ v."""
         white = np.ascontiguousarray(vectors, self.entries.dtype).take(self.ordering.order, axis=0)
         for part, (matrix, _) in zip(self.ordering.rounds, self.columns, strict=True):
-            own, later = white[part.pivots], white[part.pivots.stop :]
+            own = white[part.pivots]
+            later = white[part.pivots.stop :]
             own *= self.scales[part.pivots, :, None]
             later -= _times(matrix, own).reshape(later.shape)
         tail = white[len(self.scales) :].swapaxes(0, 1)

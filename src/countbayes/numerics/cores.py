@@ -25,9 +25,11 @@ def _quotas() -> list[int]:
     quotas = []
     for _, controllers, path in entries:
         if not controllers:
-            root, files = _CONTROL_GROUPS, ["cpu.max"]
+            root = _CONTROL_GROUPS
+            files = ["cpu.max"]
         elif "cpu" in controllers.split(","):  # version 1 has a tree for each controller
-            root, files = _CONTROL_GROUPS / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+            root = _CONTROL_GROUPS / "cpu"
+            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
         else:
             continue
         group = Path(path.lstrip("/"))

@@ -57,30 +57,33 @@ def negative_binomial_kernel(counts: Array, log_mean: Array, log_theta: Array, o
         return Jet(value, [score, spread], [])
     failure = 1 / (1 + odds)
     score *= failure
-    share = odds * failure
-    bend, cross = -(counts + theta) * share * failure, score * share
-    return Jet(value, [score, spread - score], [[bend], [cross, theta * share + spread - cross]])
+    success = odds * failure
+    curvature = -(counts + theta) * success * failure
+    cross = score * success
+    return Jet(
+        value, [score, spread - score], [[curvature], [cross, theta * success + spread - cross]]
+    )
 
 
 def negative_binomial_coefficient(counts: Array, log_theta: Array, order: int) -> Jet:
     """The part of the log pmf that is free of the mean, in log theta. It is 0 for a zero count."""
     theta = np.exp(log_theta)
     first = [special.log_coefficient_slope(counts, theta)] if order > 0 else []
-    second = [[first[0] + special.log_coefficient_bend(counts, theta)]] if order > 1 else []
+    second = [[first[0] + special.log_coefficient_curvature(counts, theta)]] if order > 1 else []
     return Jet(special.log_coefficient(counts, theta), first, second)
 
 
-def chain_rule(inner: Jet, value: Array, slope: Array, bend: Array) -> Jet:
+def chain_rule(inner: Jet, value: Array, slope: Array, curvature: Array) -> Jet:
     """The jet of f(inner), given f, f' and f'' at `inner.value`."""
     second = [
-        [slope * entry + bend * inner.first[i] * inner.first[j] for j, entry in enumerate(row)]
+        [slope * entry + curvature * inner.first[i] * inner.first[j] for j, entry in enumerate(row)]
         for i, row in enumerate(inner.second)
     ]
     return Jet(value, [slope * entry for entry in inner.first], second)
 
 
 def truncate_at_zero(whole: Jet, at_zero: Jet) -> Jet:
-    """log P(y) − log(1 − P(0)), from the jets of log P(y) and log P(0)."""
+    """Log P(y) − log(1 − P(0)), from the jets of log P(y) and log P(0)."""
     odds = 1 / np.expm1(-at_zero.value)
     lift = chain_rule(at_zero, -np.log(-np.expm1(at_zero.value)), odds, odds * (1 + odds))
     first = [a + b for a, b in zip(whole.first, lift.first, strict=True)]

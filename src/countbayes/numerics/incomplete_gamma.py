@@ -18,11 +18,13 @@ def gamma_tail(shapes: Array, ratio: Array, *, upper: bool) -> Array:
     tails = np.empty(shapes.shape)
     tails[~huge] = incomplete(shapes[~huge], (shapes * ratio)[~huge])
     # Temme's (1979) uniform expansion. Where the excess is clipped, the tail has underflowed.
-    shapes, excess = shapes[huge], np.clip(ratio[huge] - 1, -0.5, 1)
+    shapes = shapes[huge]
+    excess = np.clip(ratio[huge] - 1, -0.5, 1)
     eta = np.sign(excess) * np.sqrt(2 * np.maximum(excess - np.log1p(excess), 0))
     series = np.polyval([1 / 2835, 1 / 864, -2 / 135, 1 / 12, -1 / 3], eta)
     series -= (1 / 540 + eta / 288) / shapes
-    z, sign = eta * np.sqrt(shapes), 1 if upper else -1
+    z = eta * np.sqrt(shapes)
+    sign = 1 if upper else -1
     remainder = np.exp(-z * z / 2) / np.sqrt(2 * np.pi * shapes) * series
     tails[huge] = special.ndtr(-sign * z) + sign * remainder
     return tails

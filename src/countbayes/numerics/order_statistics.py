@@ -17,7 +17,8 @@ def crossings(weighted: Shards[tuple[Array, Array | None]], targets: Array) -> A
     leading bits of every answer.
     """
     keys = weighted.derive(lambda pair: (_sortable(pair[0]), pair[1]))
-    found, above = np.zeros(len(targets), np.uint64), 64
+    found = np.zeros(len(targets), np.uint64)
+    above = 64
     while above:
         below = max(above - _BITS, 0)
         prefixes, owner = np.unique(found, return_inverse=True)
@@ -54,7 +55,8 @@ def _next_digits(
     """For the keys that begin with each prefix, a histogram of their bits `below` to `above`."""
     keys, weights = pair
     rest = keys & np.uint64((1 << above) - 1)
-    leading, digits = keys ^ rest, (rest >> np.uint64(below)).astype(np.intp)
+    leading = keys ^ rest
+    digits = (rest >> np.uint64(below)).astype(np.intp)
     histograms = [
         np.bincount(digits[rows], None if weights is None else weights[rows], 1 << _BITS)
         for rows in (leading == prefix for prefix in prefixes)

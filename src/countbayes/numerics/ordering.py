@@ -19,12 +19,16 @@ from countbayes.numerics import Array
 MAX_PRODUCTS = 200_000_000
 MAX_TAIL = 5_000
 
-# A round takes unknowns with at most this many times the least degree, and this many more.
-_DEGREE_RATIO, _DEGREE_SLACK = 1.6, 2
+# A round takes unknowns whose degree is within this ratio of the least, which keeps the fill low.
+_DEGREE_RATIO = 1.6
+# Or this many more, so that the first rounds are large too.
+_DEGREE_SLACK = 2
 # Passes of Luby's method, after which few unknowns could still join a round.
 _PASSES = 3
-# In the time of one operation of a dense factor: a product of two entries, and a round's calls.
-_PRODUCT_COST, _ROUND_COST = 20, 60_000
+# A product of two entries takes the time of this many operations of a dense factor.
+_PRODUCT_COST = 20
+# And NumPy's calls for one round take this many.
+_ROUND_COST = 60_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,9 +66,12 @@ class Ordering:
     def of(cls, pattern: Any, way_out: str) -> "Ordering":
         """For matrices with a symmetric `pattern`. `way_out` is the advice if it is too dense."""
         size = pattern.shape[0]
-        graph, nodes = _without_diagonal(pattern), np.arange(size)
+        graph = _without_diagonal(pattern)
+        nodes = np.arange(size)
         rng = np.random.default_rng(0)
-        rounds, edges, products = [], [], 0.0
+        rounds = []
+        edges = []
+        products = 0.0
         while len(nodes):
             is_taken = _independent_set(graph, rng)
             degrees = np.diff(graph.indptr)[is_taken].astype(float)
@@ -101,7 +108,8 @@ class Ordering:
 
     def locate(self, first: Array, second: Array) -> Array:
         """The entries between unknowns that the pattern links, or that are the same."""
-        one, other = self.ranks[first], self.ranks[second]
+        one = self.ranks[first]
+        other = self.ranks[second]
         return self._locate(np.minimum(one, other), np.maximum(one, other))
 
     def _locate(self, columns: Array, rows: Array) -> Array:
@@ -139,7 +147,8 @@ class Ordering:
     @cached_property
     def tail(self) -> Array:
         """The entries of the dense tail, as a symmetric matrix."""
-        first, count = self.ends[-1], self.size - self.ends[-1]
+        first = self.ends[-1]
+        count = self.size - self.ends[-1]
         entries = np.diag(first + np.arange(count))
         columns, rows = _above(count)
         below = np.arange(self.entry_count - len(rows), self.entry_count)
@@ -158,7 +167,8 @@ class Ordering:
             return np.asarray(places[:, None] * batch + np.arange(batch), np.int32).ravel()
 
         def pattern(part: Round) -> tuple[Any, Any]:
-            rows, columns = spread(part.rows), spread(part.columns)
+            rows = spread(part.rows)
+            columns = spread(part.columns)
             shape = np.array([self.size - part.pivots.stop, part.pivots.stop - part.pivots.start])
             ones = np.broadcast_to(1.0, len(rows))
             matrix = sparse.coo_array((ones, (rows, columns)), shape=tuple(batch * shape))
@@ -198,10 +208,12 @@ def _independent_set(graph: Any, rng: np.random.Generator) -> Array:
     is_taken = np.zeros(len(degrees), dtype=bool)
     free = np.flatnonzero(is_free)
     rows = graph[free]
-    owners, others = free.repeat(np.diff(rows.indptr)), rows.indices
+    owners = free.repeat(np.diff(rows.indptr))
+    others = rows.indices
     for _ in range(_PASSES):
         is_contest = is_free[owners] & is_free[others]
-        owners, others = owners[is_contest], others[is_contest]
+        owners = owners[is_contest]
+        others = others[is_contest]
         wins = is_free.copy()
         wins[owners[priorities[others] < priorities[owners]]] = False
         is_taken |= wins

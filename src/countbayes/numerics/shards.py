@@ -34,6 +34,7 @@ class Shards(Generic[Shard]):
         return Shards((self._only, values[0]))
 
     def numbered(self) -> "Shards[tuple[Shard, int]]":
+        """Each shard with its position."""
         return self.paired([0])
 
     def reduce(

@@ -20,7 +20,7 @@ _SMALL_COUNT = 40.0
 
 
 def stirling_remainder(x: Any) -> Array:
-    """log Γ(x) less Stirling's formula (x − ½) log x − x + ½ log 2π."""
+    """Log Γ(x) less Stirling's formula (x − ½) log x − x + ½ log 2π."""
     x = np.asarray(x, dtype=float)
     u = 1 / (x * x)
     result = np.asarray((1 / 12 - (1 / 360 - (1 / 1260 - (1 / 1680 - u / 1188) * u) * u) * u) / x)
@@ -36,6 +36,7 @@ def _log_ratio(ratio: Array, excess: Array) -> Array:
 
 
 def poisson_log_pmf(counts: Any, mean: Any) -> Array:
+    """The log probability of `counts`, which need not be whole."""
     counts = np.asarray(counts, dtype=float)
     if counts.max(initial=0) < _SMALL_COUNT:  # nothing large cancels
         # The bounds keep 0 · log 0 and ∞ − ∞ from giving NaN.
@@ -56,7 +57,8 @@ def _peak(counts: Any, theta: Any) -> Array:
 
 def negative_binomial_log_pmf(counts: Any, mean: Any, theta: Any) -> Array:
     """Variance mean + mean²/theta; theta may be infinite."""
-    counts, theta = np.asarray(counts, dtype=float), np.minimum(theta, POISSON_THETA)
+    counts = np.asarray(counts, dtype=float)
+    theta = np.minimum(theta, POISSON_THETA)
     ratio = (counts + theta) / (mean + theta)
     excess = (counts - mean) / (mean + theta)
     value = counts * _log_ratio(ratio * (mean / counts), -excess * (theta / counts))
@@ -102,7 +104,7 @@ def log_coefficient_slope(counts: Any, theta: Any) -> Array:
     return np.asarray(theta * (np.log1p(counts / theta) + remainder))
 
 
-def log_coefficient_bend(counts: Any, theta: Any) -> Array:
+def log_coefficient_curvature(counts: Any, theta: Any) -> Array:
     """The second derivative of `log_coefficient` in log theta, less the first."""
     remainder = _trigamma_remainder(counts + theta) - _trigamma_remainder(theta)
     return np.asarray(theta * (theta * remainder - counts / (counts + theta)))
@@ -115,7 +117,8 @@ def count_tail(counts: Any, mean: Any, theta: Any, *, upper: bool) -> Array:
     counts, mean, theta = np.broadcast_arrays(counts, mean, np.minimum(theta, 1e30))
     # The incomplete beta function is accurate only in the smaller of its argument and 1 − it.
     swap = mean > theta
-    a, b = np.where(swap, theta, counts + 1), np.where(swap, counts + 1, theta)
+    a = np.where(swap, theta, counts + 1)
+    b = np.where(swap, counts + 1, theta)
     x = np.minimum(mean, theta) / (mean + theta)
     result = np.asarray(special.betainc(a, b, x))
     complement = swap == upper

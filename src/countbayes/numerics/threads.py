@@ -42,6 +42,7 @@ class _Process:
         return count
 
     def give_back(self) -> None:
+        """One thread that `hire` gave."""
         with self.lock:
             self.helping -= 1
 
@@ -80,7 +81,8 @@ def numerical(function: Callable[Arguments, Value]) -> Callable[Arguments, Value
 @contextmanager
 def on_one_thread() -> Iterator[None]:
     """Within this, maps run on the calling thread, because the other cores are taken."""
-    before, _process.local.busy = getattr(_process.local, "busy", False), True
+    before = getattr(_process.local, "busy", False)
+    _process.local.busy = True
     try:
         yield
     finally:
@@ -143,6 +145,7 @@ def threaded_sum(function: Callable[[Item], list[Any]], items: Sequence[Item]) -
 
 
 def add_entries(terms: Iterable[list[Any]]) -> list[Any]:
+    """The sum of some lists, entry by entry."""
     return functools.reduce(lambda a, b: [x + y for x, y in zip(a, b, strict=True)], terms)
 
 

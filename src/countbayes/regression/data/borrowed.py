@@ -24,6 +24,7 @@ class Borrowed:
 
     @classmethod
     def of(cls, columns: list[Array], table: pd.DataFrame) -> "Borrowed":
+        """Some of the `table`'s columns, as they are."""
         return cls(columns, np.zeros(len(columns)), np.ones(len(columns)), table.copy(deep=False))
 
     def extended(self, columns: Array) -> "Borrowed":
@@ -37,10 +38,12 @@ class Borrowed:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """Columns and rows."""
         return len(self), len(self.columns[0])
 
     @property
     def size(self) -> int:
+        """The number of values."""
         return self.shape[0] * self.shape[1]
 
     def __getitem__(self, index: tuple[slice, Any]) -> Array:

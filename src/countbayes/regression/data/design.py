@@ -32,6 +32,8 @@ _LOCKED_RESULT = 500
 
 @dataclass(frozen=True)
 class Design:
+    """The matrix [dense', cells] · coding."""
+
     dense: Any
     """Shaped (column, row), so that each column is contiguous: an array, or `Borrowed`."""
     cells: Any
@@ -40,13 +42,16 @@ class Design:
 
     @property
     def rows(self) -> int:
+        """Their number."""
         return int(self.dense.shape[1])
 
     @property
     def width(self) -> int:
+        """The number of coefficients."""
         return int(self.coding.shape[1])
 
     def take(self, rows: Any) -> "Design":
+        """Some of the rows."""
         cells = None if self.cells is None else self.cells[rows]
         return Design(self.dense[:, rows], cells, self.coding)
 
@@ -55,6 +60,7 @@ class Design:
         return Design(self.dense, self.cells, self.coding @ matrix)
 
     def select(self, columns: Array) -> "Design":
+        """Some of the columns."""
         return Design(self.dense, self.cells, self.coding[:, columns])
 
     def with_columns(self, positions: Array, values: Array) -> "Design":
@@ -70,6 +76,7 @@ class Design:
 
     @property
     def is_borrowed(self) -> bool:
+        """Whether its dense columns stay in the user's table."""
         return isinstance(self.dense, Borrowed)
 
     def is_constant(self) -> bool:
@@ -79,6 +86,7 @@ class Design:
 
     @property
     def blocks(self) -> list[slice]:
+        """Its rows, in the parts in which passes read them."""
         return slices(self.rows, BLOCK_ROWS)
 
     def block(self, rows: slice) -> "Design":
@@ -103,6 +111,7 @@ class Design:
     # and `dot` holds it while it clears a large result. So each has its use.
 
     def raw_times(self, raw: Array) -> Array:
+        """The raw columns times `raw`, which is the coding times some coefficients."""
         multiply: Any = np.matmul if len(self.dense) > 1 else np.dot  # `@` is slow on one column
         product: Array = multiply(self.dense.T, raw[: len(self.dense)])
         if self.cells is not None and self._layers is None:
@@ -114,6 +123,7 @@ class Design:
         return product
 
     def raw_transpose_times(self, values: Array) -> Array:
+        """The raw columns' products with `values`."""
         sums = row_sums(self.dense, values)
         return (
             sums if self.cells is None else np.concatenate([sums, self._cells_transposed @ values])
@@ -147,8 +157,10 @@ class Design:
 
         That is faster than a product of sparse matrices at each step. None where it would be large.
         """
-        cells, lengths = self.cells, np.diff(self.cells.indptr).astype(np.intp)
-        sizes, width = lengths * (lengths + 1) // 2, cells.shape[1]
+        cells = self.cells
+        lengths = np.diff(self.cells.indptr).astype(np.intp)
+        sizes = lengths * (lengths + 1) // 2
+        width = cells.shape[1]
         if (
             width > _MAX_PAIRED_CELLS
             or sizes.sum() > 5 * cells.nnz
@@ -183,10 +195,12 @@ class Design:
         return list(zip(columns, kept, strict=True))
 
     def code_gram(self, quarters: list[Any], other: "Design") -> Array:
+        """X' W Y, from the total of `raw_gram`'s quarters."""
         both_dense, dense_cells, cells_dense, both_cells = quarters
         if self.cells is None and other.cells is None:
             return np.asarray(self.coding.T @ both_dense @ other.coding)
-        left, right = len(self.dense), len(other.dense)
+        left = len(self.dense)
+        right = len(other.dense)
         top = both_dense @ other.coding[:right]
         if other.cells is not None:
             top = top + dense_cells.T @ other.coding[right:]
@@ -203,12 +217,15 @@ class Design:
         return np.asarray(gram)
 
     def times(self, coefficients: Array) -> Array:
+        """X B."""
         raw = self.coding @ coefficients
         if self.is_borrowed:
             return np.concatenate(threaded_map(lambda b: self.block(b).raw_times(raw), self.blocks))
         return self.raw_times(raw)
 
     def transpose_times(self, values: Array) -> Array:
+        """X' R."""
+
         def product(rows: slice) -> list[Array]:
             return [self.block(rows).raw_transpose_times(values[rows])]
 
@@ -244,10 +261,12 @@ class Design:
         return partial(_paired_variances, raw @ raw.T)
 
     def absolute(self) -> "Design":
+        """A design that bounds the size of each term of this one's products."""
         cells = None if self.cells is None else abs(self.cells)
         return Design(np.abs(self.dense), cells, abs(self.coding))
 
     def to_sparse(self) -> Any:
+        """X itself."""
         parts = [sparse.csr_array(self.dense.T), *([] if self.cells is None else [self.cells])]
         return sparse.hstack(parts, format="csr") @ sparse.csr_array(self.coding)
 
@@ -260,7 +279,7 @@ def row_sums(columns: Array, values: Array) -> Array:
 
 
 def weighted_square(columns: Array, weights: Array) -> Array:
-    """columns · diag(weights) · columns'. If the weights share a sign, half the work will do."""
+    """Columns · diag(weights) · columns'. If the weights share a sign, half the work will do."""
     if weights.min(initial=0) < 0 < weights.max(initial=0):
         return row_sums(columns * weights, columns.T)
     scaled = columns * np.sqrt(np.abs(weights))
@@ -273,8 +292,10 @@ def _row_squares(values: Array) -> Array:
 
 
 def _paired_variances(covariance: Array, block: Design) -> Array:
-    """x' C x from the few entries of each row, where `covariance` is that of the raw columns."""
-    dense, cells, size = block.dense, block.cells, len(block.dense)
+    """X' C x from the few entries of each row, where `covariance` is that of the raw columns."""
+    dense = block.dense
+    cells = block.cells
+    size = len(block.dense)
     shared = dense.T @ covariance[:size, :size] + 2 * (cells @ covariance[size:, :size])
     left, right = pairs_within(np.diff(cells.indptr))
     products = covariance[size + cells.indices[left], size + cells.indices[right]]
@@ -323,6 +344,7 @@ def stacked(columns: list[Array], rows: int) -> Array:
 
 
 def from_matrix(matrix: Any) -> Design:
+    """The design of a user's dense or sparse matrix."""
     rows, width = matrix.shape
     if not sparse.issparse(matrix):
         return from_pieces([Piece(np.array([j]), matrix[:, j]) for j in range(width)], rows, width)
@@ -349,6 +371,7 @@ def compact(matrix: Any) -> Any:
 
 
 def full(matrix: Any) -> Array:
+    """As a dense array."""
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 

@@ -89,7 +89,8 @@ class Tiles:
 
     def sums(self, points: list[Array], function: RowFunction, blocks: list[slice]) -> Sums:
         """`points` has each design's coefficients, shaped (coefficient, point)."""
-        executor, count = self.executor, len(self.designs)
+        executor = self.executor
+        count = len(self.designs)
         raws = [executor.place(d.coding @ p) for d, p in zip(self.designs, points, strict=True)]
 
         def add_tile(tile: _Tile | slice) -> list[Any]:
@@ -163,7 +164,9 @@ class Tiles:
         return _Tile(own, scaled, columns, vectors)
 
     def _copied(self, design: Design, rows: slice) -> tuple[Design, Design, Any]:
-        place, dense, cells = self.executor.place, design.dense, design.cells
+        place = self.executor.place
+        dense = design.dense
+        cells = design.cells
         columns: Any = slice(None)
         if cells is not None and self.is_copied:
             used = np.flatnonzero(np.bincount(cells.indices, minlength=1))

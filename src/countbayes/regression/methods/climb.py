@@ -10,23 +10,30 @@ from countbayes.regression.model.quadrature import Quadrature
 from countbayes.regression.model.working import WorkingModel
 from countbayes.regression.priors.joint import JointPrior
 
-# The gain at which a climb ends: for an answer, and for a place from which chains can start.
-_PRECISE, _ROUGH = 1e-8, 1e-2
+# The gain at which a climb ends, if it is to give an answer.
+_PRECISE = 1e-8
+# The same for a place from which chains can start.
+_ROUGH = 1e-2
 # The same for a working model, whose own error is larger.
 _WORKING = 1e-4
 # Each effect's own small error reaches the value through the determinant.
 _NOISE_AN_EFFECT = 1e-9
-_ATTEMPTS, _MOST_EVALUATIONS = 3, 100
+# BFGS is started afresh up to this often, since what it has learned far away can mislead it.
+_ATTEMPTS = 3
+_MOST_EVALUATIONS = 100
 # With more coefficients than this, their curvature treats the determinant as constant.
 _MOST_DIFFERENCED = 150
+# In SDs: short against the curvature's change, and long against the gradient's noise.
 _DIFFERENCE = 1e-3
-"""In SDs."""
-# The performance iteration starts once no effect would move a predictor by the first, and ends once
-# none does by the second.
-_NEAR_MODE, _SETTLED, _MOST_ROUNDS = 0.5, 0.02, 20
-# With this many rows for each effect and no more than this gain left, the working model's curvature
-# is the marginal likelihood's, and one Newton step ends the climb.
-_ROWS_AN_EFFECT, _ONE_STEP_GAIN = 200, 0.1
+# A working model holds only near the mode: no effect may have this far to go, in a predictor.
+_NEAR_MODE = 0.5
+# Once a round moves none by this much, the next would move it by about the square of that.
+_SETTLED = 0.02
+_MOST_ROUNDS = 20
+# With this many rows for each effect, the working model's curvature is the marginal likelihood's.
+_ROWS_AN_EFFECT = 200
+# One Newton step then ends the climb, if it gains no more than this.
+_ONE_STEP_GAIN = 0.1
 
 
 def climb(
@@ -35,7 +42,8 @@ def climb(
     """Unless `precise`, the curvature is only what BFGS has learned on the way."""
 
     def function(point: Array) -> tuple[float, Array]:
-        data, known = marginal.value_and_gradient(point), _belief(prior, point)
+        data = marginal.value_and_gradient(point)
+        known = _belief(prior, point)
         return data[0] + float(known[0]), data[1] + known[1]
 
     def rough(point: Array) -> Array:
@@ -77,8 +85,10 @@ def climb(
         if found.converged and not is_refined:
             break
         found = ascend(found.point)
-    point, coefficients = found.point, slice(marginal.width)
-    gradient, curvature = function(point)[1], rough(point)
+    point = found.point
+    coefficients = slice(marginal.width)
+    gradient = function(point)[1]
+    curvature = rough(point)
     # On a plateau only an analytic curvature shows that Newton's step has stayed large.
     step = np.zeros(len(point))
     step[coefficients] = ascent(
@@ -87,12 +97,14 @@ def climb(
     first = 0 if marginal.width <= _MOST_DIFFERENCED else marginal.width
     sizes, axes = np.linalg.eigh(curvature[first:, first:])
     moves = np.pad(axes * _DIFFERENCE / np.sqrt(np.maximum(sizes, 1)), ((first, 0), (0, 0)))
-    effects, falls = marginal.last_effects, []
+    mode = marginal.mode(point)
+    falls = []
     for move in moves.T:
+        marginal.last_effects = mode.effects - move @ mode.falls  # all but the new mode
         falls.append(gradient - function(point + move)[1])
-        marginal.last_effects = effects
     columns = np.linalg.solve(moves[first:].T, falls).T
-    curvature[:, first:], curvature[first:, :first] = columns, columns[:first].T
+    curvature[:, first:] = columns
+    curvature[first:, :first] = columns[:first].T
     return found._replace(curvature=(curvature + curvature.T) / 2, step=step)
 
 
@@ -111,7 +123,8 @@ def _performance_iteration(
         model = WorkingModel(mode)
 
         def function(point: Array, model: WorkingModel = model) -> tuple[float, Array]:
-            (value, gradient, _), known = model.evaluate(point), _belief(prior, point)
+            (value, gradient, _) = model.evaluate(point)
+            known = _belief(prior, point)
             return value + float(known[0]), gradient + known[1]
 
         if guess is None:

@@ -81,7 +81,9 @@ class LatentChains(Trajectories):
         self.unknowns = self._trial
 
     def evaluate(self, white: Array) -> tuple[Array, Array]:
-        tuning, width = self.tuning, self.tuning.layout.width
+        """The log density, and the gradient of its remainder."""
+        tuning = self.tuning
+        width = self.tuning.layout.width
         expanded = white
         if tuning.reshaping is not None:
             expanded = np.hstack([tuning.reshaping.colour(white[:, :width]), white[:, width:]])
@@ -113,6 +115,7 @@ class LatentChains(Trajectories):
         return np.exp(-self.unknowns[:, [self.tuning.theta_column]] / 2)
 
     def transition(self) -> Array:
+        """One trajectory and the Metropolis moves. Returns the trajectory's energy errors."""
         errors = super().transition()
         for move in self.tuning.moves * self.tuning.repeats:
             self._move_hyperparameters(move)
@@ -122,7 +125,8 @@ class LatentChains(Trajectories):
 
     def _move_hyperparameters(self, move: Move) -> None:
         at, proposal = move
-        tuning, before = self.tuning, self.whitening
+        tuning = self.tuning
+        before = self.whitening
         old = tuning.proposed(before.points)
         new = old.copy()
         gain = np.zeros(len(old))
@@ -145,7 +149,8 @@ class LatentChains(Trajectories):
         self.whitening.restore(before, ~is_accepted)
 
     def _move_theta(self, proposal: KernelProposal) -> None:
-        tuning, old = self.tuning, self.excess()
+        tuning = self.tuning
+        old = self.excess()
         new = proposal.sample(len(old), self.rng)
         back, forth = proposal.log_density(np.vstack([old, new])).reshape(2, -1)
         is_valid = new[:, 0] > 0

@@ -23,8 +23,10 @@ _ADAPTATIONS = 3
 _BEST_EFFICIENCY = 0.8
 # The coefficients are whitened again from the draws if one has this SD in white coordinates.
 _TOO_WIDE = 1.4
-# Chains start within this share of the Laplace fit's spread: the hyperparameters, and the rest.
-_START_SPREAD, _WHITE_SPREAD = 0.5, 0.7
+# Chains start within this share of the hyperparameters' Laplace SDs, whose tails can be far off.
+_START_SPREAD = 0.5
+# And this share of the other unknowns', so that no mean overflows.
+_WHITE_SPREAD = 0.7
 # With this many effects, NumPy's calls are long enough for batches of chains to run side by side.
 _MANY_EFFECTS = 2000
 # Then there are at least two batches, of at most this many chains, however many threads there are.
@@ -61,7 +63,8 @@ class LatentSampler(Tuner):
         for batch in self.batches:
             batch.has_wall = plan.has_wall
         self.budget = plan.budget
-        self.steps, self.angle = 2, np.pi / 2
+        self.steps = 2
+        self.angle = np.pi / 2
         self._gather()
 
     def _gather(self) -> None:
@@ -75,8 +78,10 @@ class LatentSampler(Tuner):
         return np.vstack([batch.position() for batch in self.batches])
 
     def transition(self) -> Array:
+        """Move every batch once, side by side."""
         for batch in self.batches:
-            batch.steps, batch.angle = self.steps, self.angle
+            batch.steps = self.steps
+            batch.angle = self.angle
         errors = np.concatenate(threaded_map(LatentChains.transition, self.batches))
         self._gather()
         return errors
@@ -118,7 +123,8 @@ class LatentSampler(Tuner):
     def _rewhiten(self, white: Array, kicks: Array) -> None:
         """No expansion foresees a long tail, such as that of a rare inflated zero's logit."""
         if white.std(0).max() > _TOO_WIDE:
-            found, before = self._reshape(white, kicks), self.tuning.reshaping
+            found = self._reshape(white, kicks)
+            before = self.tuning.reshaping
             self.tuning.reshaping = found if before is None else before.after(found)
             for batch, at in zip(self.batches, self.places, strict=True):
                 batch.restart(self.white[at])

@@ -20,9 +20,12 @@ from countbayes.regression.model.posterior import Posterior
 from countbayes.regression.model.problem import Problem
 from countbayes.regression.priors.joint import JointPrior
 
-# Chains of no stated length stop after this many passes over the rows: as many as read the middle
-# number of rows, within the other two.
-_FEWEST_PASSES, _ROWS_READ, _MOST_PASSES = 3_000, 1e9, 60_000
+# Chains of no stated length stop once their passes have read this many rows.
+_ROWS_READ = 1e9
+# But they may make this many passes over any table.
+_FEWEST_PASSES = 3_000
+# And no more than this many over a small one, where each costs only NumPy's calls.
+_MOST_PASSES = 60_000
 # Hill's estimate of the tail index takes the draws above this quantile.
 _TAIL = 0.95
 
@@ -38,21 +41,26 @@ class ChainEstimate(Estimate):
 
     @property
     def converged(self) -> bool:
+        """Whether R-hat and the effective draws are within their limits, without divergences."""
         return self.chains.converged
 
     @property
     def own_draws(self) -> Array:
+        """Shaped (chain, draw, parameter)."""
         return self.chains.draws
 
     def complaint(self) -> str:
+        """Why the chains have not converged, and what to change."""
         return self.chains.complaint([self.layout.names[j] for j in range(self.layout.size)])
 
     def description(self) -> str:
+        """The sampler and its draws, for the heading."""
         count, length, _ = self.chains.draws.shape
         accepted = f"{self.chains.acceptance_rate:.0%} accepted"
         return f"{self.title}, {count} chains of {length:,} draws, {accepted}"
 
     def remarks(self) -> list[str]:
+        """Which estimates are medians."""
         names = (self.layout.names[j] for j in self._medians)
         return [
             f"The estimate of {n} is its median: its tail is too long for a mean." for n in names
@@ -70,6 +78,7 @@ class ChainEstimate(Estimate):
 
     @cached_property
     def point(self) -> Array:
+        """The means of the parameters as users see them, taken back to the layout's scale."""
         draws = self.layout.constrained(self.own_draws)
         point = draws.mean((0, 1))
         for j in self._medians:
@@ -77,13 +86,17 @@ class ChainEstimate(Estimate):
         return self.layout.unconstrained(point)
 
     def covariance(self) -> Array:
+        """Of the draws that users see."""
         draws = self.shown(self.draws) / self._t_factors(DRAWS_LEVEL)[self.layout.order]
         return np.atleast_2d(np.cov(draws.reshape(-1, self.layout.size).T))
 
     def table(self, level: float) -> pd.DataFrame:
-        layout, order = self.layout, self.layout.order
+        """The summary, with each row's effective draws and R-hat."""
+        layout = self.layout
+        order = self.layout.order
         table = summarise(self.shown(self.draws_at(level)), level).set_axis(layout.index)
-        estimate, found = layout.constrained(self.point)[order], self.chains.diagnostics
+        estimate = layout.constrained(self.point)[order]
+        found = self.chains.diagnostics
         if layout.is_correlation.any():  # then the hyperparameters that are shown are others
             estimate[layout.width :] = table["estimate"].iloc[layout.width :]
             found = diagnose(self.linked(self.own_draws))
@@ -96,6 +109,7 @@ class ChainEstimate(Estimate):
         )
 
     def rate_ratios(self, level: float) -> pd.DataFrame:
+        """The summary of the exponentials of the draws."""
         mean = self.layout.predictors["mean"]
         table = self.table(level).iloc[mean].copy()
         ratios = summarise(np.exp(self.draws_at(level)[..., mean]), level)
@@ -113,6 +127,8 @@ class ChainEstimate(Estimate):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class WalkEstimate(ChainEstimate):
+    """The same from a random walk."""
+
     method = "metropolis"
     title = "random-walk Metropolis"
 
@@ -127,7 +143,8 @@ def hamiltonian_chains(
         sampler = LatentSampler(problem, prior, laplace, plan, rng)
         sampler.warm_up()
         sampler.discard(plan.warmup or 0)
-        count, size = len(sampler.white), problem.layout.size
+        count = len(sampler.white)
+        size = problem.layout.size
         chains = run(sampler, plan, count, sampler.efficiency, to_user, size)
     else:
         target = Posterior(problem.summed, prior).accelerated(laplace)

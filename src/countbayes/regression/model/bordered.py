@@ -43,12 +43,14 @@ class Bordered(Factor):
 
     @property
     def batched(self) -> list[Array]:
+        """Every array that has a row for each set of precisions."""
         return [self.held, self.cross, self.inverse, self.log_determinant, *self.block.batched]
 
     def _along_constraints(self, white: Array) -> Array:
         return each(each(white, self.held.swapaxes(1, 2)), self.held)
 
     def idle(self, white: Array) -> Array | None:
+        """The part of white vectors that lies along the constraints."""
         if not self.held.size:
             return None
         part = np.zeros(white.shape)
@@ -61,6 +63,7 @@ class Bordered(Factor):
         return np.asarray(operation(vectors.T.reshape(shape)).reshape(vectors.T.shape).T)
 
     def whiten(self, vectors: Array) -> Array:
+        """L⁻¹ v, less its part along the constraints."""
         result = np.empty(vectors.shape)
         inside = np.ascontiguousarray(
             self._apply(self.block.whiten, vectors[:, self.inside]), float
@@ -72,7 +75,9 @@ class Bordered(Factor):
         return result
 
     def colour(self, white: Array) -> Array:
-        result, inside = np.empty(white.shape), white[:, self.inside]
+        """L⁻ᵀ z, conditioned on the constraints."""
+        result = np.empty(white.shape)
+        inside = white[:, self.inside]
         result[:, self.border] = border = each(white[:, self.border], self.inverse)
         inside = inside - self._along_constraints(inside) - each(border, self.cross)
         result[:, self.inside] = self._apply(self.block.colour, inside)
@@ -83,7 +88,8 @@ class Bordered(Factor):
 
         They are those of the first set of precisions.
         """
-        width, count = self.inverse.shape[1], self.held.shape[1]
+        width = self.inverse.shape[1]
+        count = self.held.shape[1]
         vectors = np.zeros((width + count, self.block.ordering.size + width))
         vectors[:width, self.border] = self.inverse[0]
         white = np.vstack([-self.inverse[0] @ self.cross[0], self.held[0]])

@@ -15,10 +15,13 @@ from countbayes.regression.model.problem import Problem
 from countbayes.regression.model.system import Columns
 from countbayes.regression.priors.joint import JointPrior
 
-# Crossed levels are whitened apart, unless that leaves a direction's curvature off by this factor
-# and a dense block for them has no more than this many levels.
-_POORLY_MIXED, _MOST_DENSE_LEVELS = 0.25, 500
+# Crossed levels are whitened apart, unless that leaves a direction's curvature off by this factor.
+_POORLY_MIXED = 0.25
+# Even then, a dense block for more levels than this would cost more than the slow mixing.
+_MOST_DENSE_LEVELS = 500
+# Of the power method, which need only tell 0.25 from 1.
 _POWER_STEPS = 12
+# So that a flat dispersion is not whitened to a vast scale.
 _LEAST_DISPERSION_CURVATURE = 0.1
 
 
@@ -76,13 +79,16 @@ class Expansion:
         self.kernel = likelihood.fastest(self.mode[order], probes[:, order], dispersion_sd)
 
     def _expand(self, mode: Mode, rng: np.random.Generator) -> None:
-        marginal, layout = self.marginal, self.layout
+        marginal = self.marginal
+        layout = self.layout
         direct = mode.direct + self.prior.derivatives(mode.point[: layout.width])[2]
         cross = mode.cross.copy()
         if (at := layout.predictors.get("dispersion")) is not None:
             # Its observed curvature can be negative, so it is whitened on its own.
             sizes, axes = np.linalg.eigh(direct[at, at])
-            direct[at], direct[:, at], cross[:, at] = 0, 0, 0
+            direct[at] = 0
+            direct[:, at] = 0
+            cross[:, at] = 0
             direct[at, at] = axes * np.maximum(np.abs(sizes), _LEAST_DISPERSION_CURVATURE) @ axes.T
             self.dispersion_scale = np.sqrt(direct[at.start, at.start])
         rows = mode.rows.curvature
@@ -98,19 +104,22 @@ class Expansion:
         self, mode: Mode, direct: Array, cross: Array, rng: np.random.Generator
     ) -> float:
         """Of the true expansion in white coordinates, where it would be 1 if they were exact."""
-        factor, width = self.whitening(mode.point[None]).factor, self.layout.width
+        factor = self.whitening(mode.point[None]).factor
+        width = self.layout.width
         white = rng.standard_normal((1, len(self.mode)))
         for _ in range(_POWER_STEPS):  # the eigenvalues lie between 0 and the number of chains
             white /= np.linalg.norm(white)
             fixed, effects = np.split(factor.colour(white)[0], [width])
             product = np.r_[direct @ fixed + effects @ cross, cross @ fixed + mode.times(effects)]
             moved = factor.whiten(product[None])
-            least, white = float(np.vdot(white, moved)), len(self.curvatures) * white - moved
+            least = float(np.vdot(white, moved))
+            white = len(self.curvatures) * white - moved
         return least
 
     def whitening(self, points: Array) -> Whitening:
         """For the hyperparameters in each row of `points`."""
-        marginal, width = self.marginal, self.layout.width
+        marginal = self.marginal
+        width = self.layout.width
         precisions = marginal.precisions(points)
         factor = self.factoriser(points, precisions)
         slopes = np.zeros((len(points), len(self.mode)))
@@ -146,8 +155,10 @@ class Expansion:
 
 def with_effects(marginal: Marginal) -> tuple[Likelihood, Array]:
     """The likelihood whose designs include the layers, and the order of its unknowns."""
-    likelihood, system = marginal.likelihood, marginal.system
-    designs, order = list(likelihood.designs), []
+    likelihood = marginal.likelihood
+    system = marginal.system
+    designs = list(likelihood.designs)
+    order = []
     for i, part in enumerate(likelihood.parts):
         order.append(np.arange(part.start, part.stop))
         if i in system.predictors:
@@ -165,7 +176,8 @@ def _joined(design: Design, columns: Columns) -> Design:
     identity = sparse.eye_array(len(columns.places))
     coding = sparse.block_diag([sparse.csr_array(design.coding), identity], format="csr")
     # Raw columns are dense before they are sparse.
-    own, added = design.coding.shape[0], len(columns.dense)
+    own = design.coding.shape[0]
+    added = len(columns.dense)
     raw = np.r_[: len(design.dense), own : own + added, len(design.dense) : own]
     coding = coding[np.r_[raw, own + added : coding.shape[0]]]
     dense = np.vstack([design.dense, columns.dense]) if added else design.dense

@@ -96,16 +96,19 @@ class Curvature:
         return (cross[:, :, None] * cross[:, None]).reshape(len(cross), -1)
 
     def absorbed(self, weights: Array) -> Array:
-        """cross' diag(weights) cross of the finest layer, for each row of `weights`."""
-        cross, size = self.cross[0], len(self.dense)
+        """Cross' diag(weights) cross of the finest layer, for each row of `weights`."""
+        cross = self.cross[0]
+        size = len(self.dense)
         if len(weights) > 2 and cross.size * size < _MOST_OUTER_PRODUCTS:  # one product for all
             return (weights @ self._outer).reshape(len(weights), size, size)
         return np.asarray(cross.T @ (cross * weights[:, :, None]))
 
 
 class Elimination(Factor):
-    """The exact Cholesky factor. Levels of one layer do not interact, so each layer is eliminated
-    by a division and handed to the later ones. What is left is the dense block's Schur complement.
+    """The exact Cholesky factor.
+
+    Levels of one layer do not interact, so each layer is eliminated by a division and handed to the
+    later ones. What is left is the dense block's Schur complement.
     """
 
     def __init__(self, curvature: Curvature, precisions: Precisions) -> None:
@@ -121,7 +124,8 @@ class Elimination(Factor):
                 key = position[first], position[second]
                 self.pairs[key] = self.pairs[key] + values[:, None]
             elif first in curvature.dense_layers:
-                rows, columns = curvature.dense_layers[first], curvature.dense_layers[second]
+                rows = curvature.dense_layers[first]
+                columns = curvature.dense_layers[second]
                 self.schur[:, rows, columns] += values[:, None]
                 self.schur[:, columns, rows] += values[:, None] * (first != second)
         for i, layer in enumerate(curvature.layers):
@@ -135,7 +139,8 @@ class Elimination(Factor):
         return range(i + 1, len(self.curvature.layers))
 
     def _eliminate(self, i: int, precision: Array) -> None:
-        pivot, cross = self.pairs.pop((i, i)), self.cross[i]
+        pivot = self.pairs.pop((i, i))
+        cross = self.cross[i]
         if not pivot.min() > 0:
             self.is_exact = False
             pivot = np.where(pivot > 0, pivot, np.maximum(-pivot, _SMALLEST_PIVOT * precision))
@@ -146,13 +151,15 @@ class Elimination(Factor):
         else:
             self.schur -= cross.swapaxes(1, 2) @ (cross * inverse[:, :, None])
         for j in self._later(i):
-            link, share = self.curvature.links[i, j], self.pairs[i, j] * inverse
+            link = self.curvature.links[i, j]
+            share = self.pairs[i, j] * inverse
             self.cross[j] = self.cross[j] - link.up(_by_level(share, cross))
             for k in range(j, len(self.cross)):
                 self.pairs[j, k] = self.pairs[j, k] - link.up(share * self.pairs[i, k])
 
     @property
     def batched(self) -> list[Array]:
+        """Every array that has a row for each set of precisions."""
         arrays = [self.inverse, self.log_determinant, *self.scales, *self.pairs.values()]
         return [array for array in [*arrays, *self.cross] if len(array) == self.batch]
 
@@ -181,13 +188,16 @@ class Elimination(Factor):
             np.multiply(rest, self.scales[i], out=out[:, curvature.places[i]])
 
     def whiten(self, vectors: Array) -> Array:
+        """L⁻¹ v."""
         result = np.empty(vectors.shape)
         dense = self.forward(vectors, result)
         result[:, self.curvature.dense_places] = each(dense, self.inverse.swapaxes(1, 2))
         return result
 
     def colour(self, white: Array) -> Array:
-        result, places = np.empty(white.shape), self.curvature.dense_places
+        """L⁻ᵀ z, whose covariance is H⁻¹ for standard normal z."""
+        result = np.empty(white.shape)
+        places = self.curvature.dense_places
         result[:, places] = dense = each(white[:, places], self.inverse)
         self.backward(white, dense, result)
         return result
@@ -224,9 +234,11 @@ class Covariances(NamedTuple):
 
     def between(self, first: int, second: int, first_levels: Any, second_levels: Any) -> Any:
         """Of two layers' effects at levels that share a row; 0 if either is not in this factor."""
-        chain, dense = self.curvature.layers, self.curvature.dense_layers
+        chain = self.curvature.layers
+        dense = self.curvature.dense_layers
         if first in chain and second in chain:
-            i, j = chain.index(first), chain.index(second)
+            i = chain.index(first)
+            j = chain.index(second)
             return self.pairs[i, j][first_levels] if i <= j else self.pairs[j, i][second_levels]
         if first in chain and second in dense:
             return self.cross[chain.index(first)][first_levels, dense[second][second_levels]]
@@ -263,10 +275,12 @@ class Blockwise(Factor):
 
     @property
     def batched(self) -> list[Array]:
+        """Every array that has a row for each set of precisions."""
         parts = (array for part in (self.first, *self.others) for array in part.batched)
         return [self.log_determinant, *self.corrections, *parts]
 
     def whiten(self, vectors: Array) -> Array:
+        """L⁻¹ v."""
         result = self.first.whiten(vectors)
         shared = vectors[:, : self.width] @ self.covariance
         left = np.zeros(vectors.shape)
@@ -280,6 +294,7 @@ class Blockwise(Factor):
         return result
 
     def colour(self, white: Array) -> Array:
+        """L⁻ᵀ z, whose covariance is H⁻¹ for standard normal z."""
         result = self.first.colour(white)
         for other, correction in zip(self.others, self.corrections, strict=True):
             places = other.curvature.places

@@ -23,8 +23,10 @@ from countbayes.regression.terms.base import Layer, Term, derivatives
 _TOO_DENSE = "Use fewer terms whose levels are crossed with each other, or pool their levels."
 # A block of the dense layers has about this many values, so that it stays in cache.
 _BLOCK_VALUES = 131_072
-# A factor is dear if it takes this many products for each of its entries, and this many more.
-_DEAR, _CHEAP_WORK = 3, 10_000
+# A factor is dear if it takes this many products for each entry, of which a solve takes one.
+_DEAR = 3
+# And this many more, below which NumPy's calls are most of its cost.
+_CHEAP_WORK = 10_000
 # With more hyperparameters than this, chains would seldom meet the same corner of a lattice twice.
 _MOST_AXES = 4
 # All the contrasts' weights are kept under this one key.
@@ -71,6 +73,7 @@ class Graph(System):
 
     @cached_property
     def dense(self) -> dict[int, tuple[Design, Array]]:
+        """The layers that have one level, which form the border."""
         found = {}
         for predictor in self.predictors:
             pairs = zip(self.layers, self.places, strict=True)
@@ -83,6 +86,7 @@ class Graph(System):
 
     @cached_property
     def coded(self) -> list[tuple[Layer, slice]]:
+        """The others, whose effects are the nodes."""
         return [pair for pair in zip(self.layers, self.places, strict=True) if pair[0].size > 1]
 
     @cached_property
@@ -110,7 +114,8 @@ class Graph(System):
     @cached_property
     def bundles(self) -> list[_Bundle]:
         """Of the terms that have nodes."""
-        found, layout = [], self.layout
+        found = []
+        layout = self.layout
         for term, numbers, at in zip(layout.terms, layout.term_layers, layout.effects, strict=True):
             if term.size > 1:
                 first = self.layers[numbers[0]]
@@ -165,6 +170,7 @@ class Graph(System):
         return product_map(rows, lambda i, j: i * size + j, size**2)
 
     def precisions(self, hyperparameters: list[Array]) -> Precisions:
+        """Q, for each row of the terms' `hyperparameters`."""
         pairs = zip(self.layout.terms, hyperparameters, strict=True)
         return {_ALL: np.asfortranarray(np.hstack([term.weights(own) for term, own in pairs]))}
 
@@ -173,6 +179,7 @@ class Graph(System):
         return self.contrasts.T.tocsr()
 
     def prior_times(self, precisions: Precisions, effects: Array) -> Array:
+        """Each row of `effects` times its Q."""
         # Differences come first, as a stiff walk's Q would lose them to rounding.
         weighted = self.contrasts @ effects.T
         weighted *= precisions[_ALL].T
@@ -181,8 +188,10 @@ class Graph(System):
     def curvatures(
         self, rows: RowCurvature, coefficients: Array, cross: Array, *, whole: bool
     ) -> list[_Curvature]:
+        """The one that is whole, with the coefficients first in its border."""
         size = np.count_nonzero(~self.is_node)
-        between, own = np.zeros((self.ordering.size, size)), np.zeros((size, size))
+        between = np.zeros((self.ordering.size, size))
+        own = np.zeros((size, size))
         for i, (design, places) in self.dense.items():
             at = self._numbers[places]
             for layer, place in self.coded:
@@ -213,14 +222,17 @@ class Graph(System):
         return entries
 
     def factor(self, curvatures: list[_Curvature], precisions: Precisions) -> Bordered:
+        """Of the curvature plus each Q."""
         parts = eliminate(self.ordering, self._entries(curvatures[0], precisions))
         return self._bordered(SparseCholesky(self.ordering, parts), curvatures[0], precisions)
 
     @property
     def has_dear_factor(self) -> bool:
+        """True for a large map, and false for a series."""
         return self.ordering.work > _DEAR * self.ordering.entry_count + _CHEAP_WORK
 
     def factoriser(self, curvatures: list[_Curvature], point: Array) -> Factoriser:
+        """A dear factor is blended from a lattice of exact ones."""
         pairs = zip(self.layout.terms, self.layout.hyperparameters, strict=True)
         own = [j for term, at in pairs if term.size > 1 for j in range(at.start, at.stop)]
         if not self.has_dear_factor or len(own) > _MOST_AXES:
@@ -246,7 +258,8 @@ class Graph(System):
         self, block: SparseCholesky, curvature: _Curvature, precisions: Precisions
     ) -> Bordered:
         weights = precisions[_ALL].T
-        width, size = curvature.coefficients, len(curvature.dense) - curvature.coefficients
+        width = curvature.coefficients
+        size = len(curvature.dense) - curvature.coefficients
         upper = (self._border_products @ weights).T.reshape(weights.shape[1], size, size)
         dense = np.repeat(curvature.dense[None], len(upper), axis=0)
         dense[:, width:, width:] += upper + np.triu(upper, 1).swapaxes(1, 2)
@@ -255,6 +268,7 @@ class Graph(System):
         return Bordered(block, self._constraints, curvature.cross, dense, places)
 
     def spread(self, parts: list[Bordered]) -> "_Spread":
+        """What the marginal likelihood needs of H⁻¹."""
         (factor,) = parts
         return _Spread(self, factor.block.selected_inverse(), *factor.corrections())
 
@@ -311,7 +325,8 @@ class _Spread(NamedTuple):
         return np.split(variances, np.cumsum(counts)[:-1])
 
     def scores(self, hyperparameters: list[Array], effects: Array) -> list[Array]:
-        layout, found = self.graph.layout, []
+        layout = self.graph.layout
+        found = []
         for term, at, own, variances in zip(
             layout.terms, layout.effects, hyperparameters, self.of_contrasts(), strict=True
         ):
@@ -332,7 +347,7 @@ def _compact(places: Array) -> Any:
 
 
 def _gram(first: Array, weights: Array, second: Array) -> Array:
-    """first · diag(weights) · second'."""
+    """First · diag(weights) · second'."""
 
     def block(rows: slice) -> list[Array]:
         if first is second:

@@ -45,13 +45,16 @@ class Likelihood:
 
     @cached_property
     def parts(self) -> list[slice]:
+        """Where each predictor's coefficients lie."""
         return coefficient_slices(self.designs)
 
     @cached_property
     def row_weights(self) -> Array:
+        """The weights, or ones."""
         return np.ones(len(self.counts)) if self.weights is None else self.weights
 
     def take(self, rows: Any, designs: list[Design] | None = None) -> "Likelihood":
+        """Of some rows, whose `designs` may be at hand."""
         return replace(
             self,
             counts=self.counts[rows],
@@ -66,6 +69,7 @@ class Likelihood:
         return self.take(rows, [design.block(rows) for design in self.designs])
 
     def predictors(self, point: Array) -> list[Array]:
+        """Each one's value in every row, without any effects."""
         return [
             design.times(point[part]) + (0 if offset is None else offset)
             for design, part, offset in zip(self.designs, self.parts, self.offsets, strict=True)
@@ -140,6 +144,7 @@ class Likelihood:
         return row
 
     def derivatives(self, point: Array) -> Derivatives:
+        """The value, the gradient and the curvature at one point."""
         values, gradients, hessian = self._sums(point[None], 2, self.designs[0].blocks)
         return values[0], gradients[:, 0], -hessian
 
@@ -204,9 +209,11 @@ class SummedLikelihood:
     shards: Shards[Likelihood]
 
     def derivatives(self, point: Array) -> Derivatives:
+        """The value, the gradient and the curvature at one point."""
         value, gradient, curvature = self.shards.sum(Likelihood.derivatives, point)
         return value, gradient, curvature
 
     def batch(self, points: Array, order: int) -> tuple[Array, Array]:
+        """Values up to a constant and, if `order` is 1, gradients, for each row of `points`."""
         values, gradients = self.shards.sum(Likelihood.batch, points, order)
         return values, gradients

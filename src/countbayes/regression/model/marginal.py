@@ -25,10 +25,17 @@ from countbayes.regression.terms.base import derivatives
 
 FEW_CROSSED_LEVELS = 60
 """Up to this many levels crossed with the largest group, a dense block for them costs little."""
-MAX_CROSSED_LEVELS, MAX_CROSSED_PAIRS = 3_000, 50_000_000
-# The mode is found when a step is this short, or shorter than the second and no longer shrinking.
-_MODE_TOLERANCE, _ROUNDING = 1e-9, 1e-6
-_MOST_STEPS, _LONGEST_MOVE = 200, 2.0
+MAX_CROSSED_LEVELS = 3_000
+MAX_CROSSED_PAIRS = 50_000_000
+
+# The mode is found when no step moves a predictor by this much.
+_MODE_TOLERANCE = 1e-9
+# Or by this much, if rounding keeps the steps from shrinking further.
+_ROUNDING = 1e-6
+# Newton's method takes about five steps, and a hundred only from a hopeless start.
+_MOST_STEPS = 200
+# In a predictor. The exponential makes a longer step overshoot.
+_LONGEST_MOVE = 2.0
 # An earlier factor serves while each step is at most this share of the last.
 _CONTRACTION = 0.3
 # Added to the hyperparameters' rough curvature, which a few levels leave near 0.
@@ -85,7 +92,8 @@ class Mode:
 
     def times(self, vector: Array) -> Array:
         """H v."""
-        system, weights = self.marginal.system, self.rows.curvature
+        system = self.marginal.system
+        weights = self.rows.curvature
         shifts = system.times(vector)
         rows = {i: sum(weights[i, j] * shift for j, shift in shifts.items()) for i in shifts}
         prior = self.marginal.system.prior_times(self.precisions, vector[None])[0]
@@ -129,11 +137,17 @@ class Mode:
     def prior_changes(self) -> Array:
         """The derivative of `prior_slopes` in each hyperparameter: (hyperparameter, effect)."""
         layout = self.marginal.layout
-        owns, blocks = self.marginal.hyperparameters(self.point), []
+        owns = self.marginal.hyperparameters(self.point)
+        blocks = []
         for term, at, own in zip(layout.terms, layout.effects, owns, strict=True):
             changes = derivatives(term.weights, own) * (term.contrasts @ self.effects[at])
             blocks.append(changes @ term.contrasts)
         return np.asarray(linalg.block_diag(*blocks))
+
+    @cached_property
+    def falls(self) -> Array:
+        """How far the mode falls as each parameter rises: (parameter, effect)."""
+        return np.vstack([self.absorbed, self.solve(self.prior_changes)])
 
     def scores(self) -> list[Array]:
         """The gradient in each term's hyperparameters at fixed curvature, in parts."""
@@ -148,7 +162,8 @@ class Marginal:
     """
 
     def __init__(self, likelihood: Likelihood, layout: Layout, *, is_exact: bool = True) -> None:
-        self.likelihood, self.layout = likelihood, layout
+        self.likelihood = likelihood
+        self.layout = layout
         kind = Nesting if layout.has_only_groups else Graph
         self.system: System = kind(likelihood.layers, layout)
         self.width = likelihood.parts[-1].stop
@@ -211,7 +226,8 @@ class Marginal:
             value, first, second = self.likelihood.row_family.kernel(counts, at, 2)
             return [value, *first, *(-entry for row in second for entry in row)]
 
-        table, count = self.in_blocks(jet, predictors), len(predictors)
+        table = self.in_blocks(jet, predictors)
+        count = len(predictors)
         return _Rows(table[0].sum(), table[1 : 1 + count], _by_pair(table[1 + count :], count))
 
     def mode(self, point: Array, tolerance: float = _MODE_TOLERANCE) -> Mode:
@@ -224,7 +240,9 @@ class Marginal:
             return last
         precisions = self.precisions(point[None])
         fixed = self.likelihood.predictors(point[: self.width])
-        effects, step, best = self.last_effects, 0 * self.last_effects, -np.inf
+        effects = self.last_effects
+        step = 0 * self.last_effects
+        best = -np.inf
         longest = np.inf
         guide = last if self.system.has_dear_factor else None
         for _ in range(_MOST_STEPS):
@@ -238,13 +256,15 @@ class Marginal:
                     break
                 step /= 3
                 continue
-            effects, best = trial, value
+            effects = trial
+            best = value
             mode = Mode(
                 self, point.copy(), effects, predictors, rows, precisions, self.has_few_crossed
             )
             guide, step = self._step(mode, guide, tolerance, longest)
             moves = np.abs(step) * self.system.entry_sizes
-            before, longest = longest, moves.max()
+            before = longest
+            longest = moves.max()
             if guide is mode and (longest < tolerance or before / 2 < longest < _ROUNDING):
                 self.last_effects = effects
                 mode = replace(mode, whole=True) if self.is_exact and not mode.whole else mode
@@ -283,6 +303,7 @@ class Marginal:
             return -np.inf
 
     def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        """With −inf and zeros where the effects have no mode."""
         report("Finding the maximum")
         try:
             mode = self.mode(point)
@@ -292,7 +313,9 @@ class Marginal:
 
     def gradient_at(self, mode: Mode) -> Array:
         """The determinant moves with each row's curvature: directly, and through the mode."""
-        likelihood, system, count = self.likelihood, self.system, len(mode.predictors)
+        likelihood = self.likelihood
+        system = self.system
+        count = len(mode.predictors)
         drifts = np.zeros(mode.rows.scores.shape)
         for along in system.predictors:
 

@@ -48,7 +48,8 @@ class Nesting(System):
         return chains
 
     def _shares_levels(self, first: int, second: int) -> bool:
-        one, other = self.layers[first], self.layers[second]
+        one = self.layers[first]
+        other = self.layers[second]
         return one.size == other.size and np.array_equal(one.codes, other.codes)
 
     @property
@@ -68,6 +69,7 @@ class Nesting(System):
         return links
 
     def precisions(self, hyperparameters: list[Array]) -> Precisions:
+        """Q, for each row of the terms' `hyperparameters`."""
         found = {}
         for term, layers, own in zip(
             self.terms, self.layout.term_layers, hyperparameters, strict=True
@@ -78,7 +80,9 @@ class Nesting(System):
         return found
 
     def prior_times(self, precisions: Precisions, effects: Array) -> Array:
-        result, places = np.empty(effects.shape), self.places
+        """Each row of `effects` times its Q."""
+        result = np.empty(effects.shape)
+        places = self.places
         for i, place in enumerate(places):
             np.multiply(effects[:, place], precisions[i, i][:, None], out=result[:, place])
         for (i, j), values in precisions.items():
@@ -88,11 +92,13 @@ class Nesting(System):
         return result
 
     def factor(self, curvatures: list[Curvature], precisions: Precisions) -> Factor:
+        """The exact one of a single curvature, or a near one of several."""
         if len(curvatures) > 1:
             return Blockwise(curvatures, precisions)
         return Elimination(curvatures[0], precisions)
 
     def spread(self, parts: list[Elimination]) -> "_Spread":
+        """What the marginal likelihood needs of H⁻¹."""
         return _Spread(self, [part.covariances() for part in parts])
 
     def curvatures(
@@ -119,7 +125,9 @@ class Nesting(System):
             tables = (self._table(rows, number, other) for other in crossed)
             return np.hstack([cross[self.places[number]], *tables])
 
-        dense, dense_places, dense_layers = coefficients, slice(width), {}
+        dense = coefficients
+        dense_places = slice(width)
+        dense_layers = {}
         if crossed:
             lower = np.vstack([beside_dense(number) for number in crossed])
             dense = np.vstack([np.hstack([coefficients, lower[:, :width].T]), lower])
@@ -142,13 +150,16 @@ class Nesting(System):
 
     def _weights(self, rows: RowCurvature, first: int, second: int) -> Array:
         """W between two layers' predictors, times the second's entries."""
-        one, other = self.layers[first], self.layers[second]
+        one = self.layers[first]
+        other = self.layers[second]
         return other.scaled(rows[one.predictor, other.predictor])
 
     def _table(self, rows: RowCurvature, first: int, second: int) -> Array:
         """The whole block of Z' W Z between two layers."""
-        one, other = self.layers[first], self.layers[second]
-        cells, weights = one.codes * other.size + other.codes, self._weights(rows, first, second)
+        one = self.layers[first]
+        other = self.layers[second]
+        cells = one.codes * other.size + other.codes
+        weights = self._weights(rows, first, second)
         return np.bincount(cells, one.scaled(weights), one.size * other.size).reshape(one.size, -1)
 
 
@@ -161,10 +172,12 @@ class _Spread(NamedTuple):
         return sum(c.between(first, second, first_levels, second_levels) for c in self.parts)
 
     def of_rows(self) -> RowCurvature:
-        layers, predictors = self.nesting.layers, self.nesting.predictors
+        layers = self.nesting.layers
+        predictors = self.nesting.predictors
         found: dict[Any, Any] = dict.fromkeys(product(predictors, predictors), 0)
         for i, j in combinations_with_replacement(range(len(layers)), 2):
-            one, other = layers[i], layers[j]
+            one = layers[i]
+            other = layers[j]
             entries = one.scaled(other.scaled(self._between(i, j, one.codes, other.codes)))
             found[one.predictor, other.predictor] += entries
             if i != j:
@@ -173,11 +186,13 @@ class _Spread(NamedTuple):
 
     def scores(self, hyperparameters: list[Array], effects: Array) -> list[Array]:
         """Each level has its part."""
-        layout, scores = self.nesting.layout, []
+        layout = self.nesting.layout
+        scores = []
         for term, layers, at, own in zip(
             self.nesting.terms, layout.term_layers, layout.effects, hyperparameters, strict=True
         ):
-            table, levels = effects[at].reshape(term.width, -1), np.arange(term.size)
+            table = effects[at].reshape(term.width, -1)
+            levels = np.arange(term.size)
             moments = table[:, None] * table
             moments += [[self._between(i, j, levels, levels) for j in layers] for i in layers]
             logs = derivatives(term.log_determinant, own) / term.size

@@ -10,8 +10,10 @@ from countbayes.numerics import Array
 from countbayes.regression.model.marginal import Marginal, Mode
 
 _NODE_COUNTS = (5, 9, 17, 33, 65, 129)
-# More nodes must change the log-likelihood by less than this, and this much more for each level.
-_TOLERANCE, _TOLERANCE_A_LEVEL = 1e-7, 1e-9
+# More nodes must change the log-likelihood by less than this.
+_TOLERANCE = 1e-7
+# And this much more for each level, whose errors add up.
+_TOLERANCE_A_LEVEL = 1e-9
 
 
 class Quadrature(Marginal):
@@ -22,11 +24,13 @@ class Quadrature(Marginal):
 
     def choose_nodes(self, point: Array) -> bool:
         """Take as many as the value at `point` needs, and say whether that is more than before."""
-        mode, before = self.mode(point), self.nodes
+        mode = self.mode(point)
+        before = self.nodes
         tolerance = _TOLERANCE + _TOLERANCE_A_LEVEL * len(mode.effects)
         tolerance += 1e-14 * abs(self.value_at(mode))
         for more in (count for count in _NODE_COUNTS if count > before):
-            fewer, value = self.nodes, self.value_at(mode)
+            fewer = self.nodes
+            value = self.value_at(mode)
             self.nodes = more
             if abs(self.value_at(mode) - value) < tolerance:
                 self.nodes = fewer
@@ -34,9 +38,11 @@ class Quadrature(Marginal):
         return self.nodes > before
 
     def value_at(self, mode: Mode) -> float:
+        """The log-likelihood, less its constants."""
         return self._integrals(mode)[0]
 
     def gradient_at(self, mode: Mode) -> Array:
+        """In the coefficients and the log SD."""
         return self._integrals(mode)[1]
 
     def _integrals(self, mode: Mode) -> tuple[float, Array]:
@@ -46,7 +52,8 @@ class Quadrature(Marginal):
 
     def _integrate(self, mode: Mode) -> tuple[float, Array]:
         """The gradient is the mean, over each level's posterior, of that at fixed effects."""
-        (layer,), precision = self.system.layers, mode.precisions[0, 0]
+        (layer,) = self.system.layers
+        precision = mode.precisions[0, 0]
         sds = mode.parts[0].scales[0][0]
 
         def jet(counts: Array, at: list[Array]) -> list[Array]:
@@ -55,7 +62,8 @@ class Quadrature(Marginal):
 
         def at_node(node: float) -> tuple[Array, Array, Array]:
             """Each level's effect and log density, and each row's scores."""
-            effects, moved = mode.effects + node * sds, list(mode.predictors)
+            effects = mode.effects + node * sds
+            moved = list(mode.predictors)
             moved[layer.predictor] = moved[layer.predictor] + layer.scaled(node * sds[layer.codes])
             table = self.in_blocks(jet, moved)
             logs = np.bincount(layer.codes, table[0], layer.size) - precision * effects**2 / 2

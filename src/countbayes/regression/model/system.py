@@ -1,5 +1,8 @@
-"""The linear algebra of the terms' effects: their design Z, their prior precision Q, and factors of
-their curvature H = Z' W Z + Q. `Nesting` serves group effects alone, and `Graph` any terms."""
+"""The linear algebra of the terms' effects.
+
+Z is their design, Q their prior precision, and H = Z' W Z + Q their curvature. `Nesting` serves
+group effects alone, and `Graph` any terms.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -110,7 +113,8 @@ class System(ABC):
         every = np.arange(self.layout.effect_count)
         own = [(layer, at) for layer, at in self.coded if layer.predictor == predictor]
         cells = sparse.hstack([layer.matrix() for layer, _ in own], "csr") if own else None
-        dense, places = np.empty((0, len(self.layers[0].codes))), every[:0]
+        dense = np.empty((0, len(self.layers[0].codes)))
+        places = every[:0]
         if predictor in self.dense:
             design, places = self.dense[predictor]
             dense = design.dense

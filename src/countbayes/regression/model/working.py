@@ -24,26 +24,28 @@ class WorkingModel:
 
     def evaluate(self, point: Array) -> tuple[float, Array, Array]:
         """The value less a constant, its gradient, and the effects' mode."""
-        mode, marginal = self.mode, self.mode.marginal
+        mode = self.mode
+        marginal = self.mode.marginal
         system = marginal.system
         precisions = marginal.precisions(point[None])
         factor = system.factor(mode.curvatures, precisions)
         move = (point - mode.point)[: marginal.width]
         restraint = system.prior_times(precisions, mode.effects[None])[0]
-        pull = self.effect_slopes - mode.cross @ move - restraint
-        shift = factor.solve(pull[None])[0]
-        fall = mode.direct @ move
+        residual = self.effect_slopes - mode.cross @ move - restraint
+        shift = factor.solve(residual[None])[0]
+        curved_move = mode.direct @ move
         determinants = marginal.prior_log_determinant(point[None]) - factor.log_determinant
-        value = move @ (self.coefficient_slopes - fall / 2)
-        value += (pull @ shift - restraint @ mode.effects + determinants[0]) / 2
+        value = move @ (self.coefficient_slopes - curved_move / 2)
+        value += (residual @ shift - restraint @ mode.effects + determinants[0]) / 2
         effects = mode.effects + shift
         scores = system.spread([factor]).scores(marginal.hyperparameters(point), effects)
-        slopes = self.coefficient_slopes - fall - shift @ mode.cross
+        slopes = self.coefficient_slopes - curved_move - shift @ mode.cross
         return float(value), np.concatenate([slopes, *(part.sum(1) for part in scores)]), effects
 
     def curvature(self, point: Array) -> Array:
         """Exact in the coefficients, and by differences in the hyperparameters."""
-        mode, width = self.mode, self.mode.marginal.width
+        mode = self.mode
+        width = self.mode.marginal.width
         curvature = np.zeros((len(point),) * 2)
         factor = mode.marginal.system.factor(mode.curvatures, mode.marginal.precisions(point[None]))
         curvature[:width, :width] = mode.direct - factor.solve(mode.cross.T) @ mode.cross

@@ -19,8 +19,11 @@ from countbayes.regression.data.tiles import RowFunction, Tiles
 
 MOST_POINTS = 256
 
-# Rows × points in one tile. Fewer points than the second are given the same tiles.
-_TILE, _FEWEST_POINTS = 131_072, 16
+# Rows × points in one tile, whose work array then stays in the core's cache.
+_TILE = 131_072
+# Fewer points get the tiles of this many: longer ones would add up badly in single precision.
+_FEWEST_POINTS = 16
+# In the log density. It changes an acceptance probability by as much.
 _TOLERANCE = 1e-3
 # A mean this small can underflow at the mode, and yet matter at another point.
 _LOWEST_LOG_MEAN = -60
@@ -37,16 +40,27 @@ class Rows(Kernel, Protocol):
     """The plain likelihood, from which a fast kernel is made."""
 
     @property
-    def counts(self) -> Array: ...
+    def counts(self) -> Array:
+        """Of the rows."""
+
     @property
-    def row_weights(self) -> Array: ...
+    def row_weights(self) -> Array:
+        """Of the rows; ones if they have none."""
+
     @property
-    def designs(self) -> list[Design]: ...
+    def designs(self) -> list[Design]:
+        """One for each predictor."""
+
     @property
-    def executor(self) -> Executor: ...
+    def executor(self) -> Executor:
+        """Of its rows' arithmetic."""
+
     @property
-    def split(self) -> Any: ...
-    def predictors(self, point: Array) -> list[Array]: ...
+    def split(self) -> Any:
+        """The family's cheaper form, or None."""
+
+    def predictors(self, point: Array) -> list[Array]:
+        """Each one's value in every row."""
 
 
 KernelMaker = Callable[[Executor], Kernel]
@@ -73,6 +87,7 @@ class Rounded(NamedTuple):
     double: Kernel
 
     def batch(self, points: Array, order: int) -> tuple[Array, Array]:
+        """Values up to a constant and, if `order` is 1, gradients, for each row of `points`."""
         # The parts that stay in double precision must see the very same points.
         values, gradients = self.single.batch(points.astype(np.float32).astype(float), order)
         is_lost = ~np.isfinite(values + gradients.sum(1))
@@ -87,6 +102,7 @@ def fastest(make: KernelMaker | None, rows: Rows, mode: Array, probes: Array) ->
         return rows  # the kernel's copies of a large design would outweigh its speed
     if np.min(rows.predictors(mode)[0]) < _LOWEST_LOG_MEAN:
         return rows
-    double, single = make(rows.executor), make(replace(rows.executor, precision=np.float32))
+    double = make(rows.executor)
+    single = make(replace(rows.executor, precision=np.float32))
     error = np.abs(single.batch(probes, 0)[0] - double.batch(probes, 0)[0])
     return single if np.all(error < _TOLERANCE) else double

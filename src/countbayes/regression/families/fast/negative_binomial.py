@@ -14,7 +14,7 @@ from countbayes.regression.data.tiles import Terms, Tiles
 from countbayes.regression.families.fast import MOST_POINTS, Rows, in_groups, sums_of_change
 
 # Farther out, θ would magnify the rounding of log(1 + o) at the mode.
-_LONGEST_REACH = 3.0
+_LARGEST_RADIUS = 3.0
 # The rounding that θ Σ log(1 + o) may carry for each row. A large θ magnifies that of the sum.
 _ROUNDING_A_ROW = 2.5e-7
 
@@ -25,26 +25,39 @@ def reach_for(likelihood: Rows, sd: float) -> float | None:
         return None
     design = likelihood.designs[1].take(slice(1))
     is_log_theta = design.width == 1 and design.times(np.ones(1))[0] == 1
-    return min(8 * sd, _LONGEST_REACH) if is_log_theta and 5 * sd < _LONGEST_REACH else None
+    return min(8 * sd, _LARGEST_RADIUS) if is_log_theta and 5 * sd < _LARGEST_RADIUS else None
 
 
 class NegativeBinomialKernel:
-    def __init__(self, likelihood: Rows, mode: Array, reach: float, executor: Executor) -> None:
-        design, weights, counts = likelihood.designs[0], likelihood.row_weights, likelihood.counts
-        self.likelihood, self.mode, self.reach = likelihood, mode, reach
+    """As a change from `mode`. Farther than `radius` in log theta, the plain likelihood serves."""
+
+    def __init__(self, likelihood: Rows, mode: Array, radius: float, executor: Executor) -> None:
+        design = likelihood.designs[0]
+        weights = likelihood.row_weights
+        counts = likelihood.counts
+        self.likelihood = likelihood
+        self.mode = mode
+        self.radius = radius
         log_odds = likelihood.predictors(mode)[0] - mode[-1]
-        share, rest, events = expit(log_odds), expit(-log_odds), weights * counts
-        values = np.array([weights * rest, events, weights, share, counts])
+        success = expit(log_odds)
+        failure = expit(-log_odds)
+        events = weights * counts
+        values = np.array([weights * failure, events, weights, success, counts])
         self.tiles = Tiles(executor, [design], [values], scale=values[0])
         self.totals = design.transpose_times(events)
-        self.scores = design.transpose_times(events * rest), design.transpose_times(weights * share)
+        self.scores = (
+            design.transpose_times(events * failure),
+            design.transpose_times(weights * success),
+        )
         # The functions are analytic within π of the real axis, which sets the number of terms.
-        nodes = np.polynomial.chebyshev.chebpts1(int(34 / np.arcsinh(np.pi / reach)) + 3)
-        log_thetas, theta_term = mode[-1] + reach * np.r_[nodes, 0], likelihood.split.rest
-        gammas, thetas = theta_term(log_thetas, 1), np.exp(log_thetas)
+        nodes = np.polynomial.chebyshev.chebpts1(int(34 / np.arcsinh(np.pi / radius)) + 3)
+        log_thetas = mode[-1] + radius * np.r_[nodes, 0]
+        theta_term = likelihood.split.rest
+        gammas = theta_term(log_thetas, 1)
+        thetas = np.exp(log_thetas)
         spread = thetas * (weights @ np.logaddexp(0, log_odds))
-        value = gammas.value - spread - events.sum() * reach * np.r_[nodes, 0]
-        slope = gammas.first[0] - spread + thetas * (weights @ share) - events @ rest
+        value = gammas.value - spread - events.sum() * radius * np.r_[nodes, 0]
+        slope = gammas.first[0] - spread + thetas * (weights @ success) - events @ failure
         # Plain powers are safe here, as the coefficients fall faster than their rounding grows.
         known = np.column_stack([value - value[-1], slope])[:-1]
         self.series = np.linalg.solve(np.vander(nodes, increasing=True), known)
@@ -54,15 +67,18 @@ class NegativeBinomialKernel:
         self.at_mode = likelihood.batch(mode[None], 0)[0]
 
     def batch(self, points: Array, order: int) -> tuple[Array, Array]:
+        """Values up to a constant and, if `order` is 1, gradients, for each row of `points`."""
         if len(points) > MOST_POINTS:
             return in_groups(self, points, order)
         change = points - self.mode
-        coefficients, log_theta = change[:, :-1], change[:, -1]
+        coefficients = change[:, :-1]
+        log_theta = change[:, -1]
         theta = np.exp(points[:, -1])
         shift, narrow_theta = map(self.tiles.executor.place, (log_theta, theta))
 
         def terms(predictors: list[Array], vectors: list[Array]) -> Terms:
-            (moves,), (rows,) = predictors, vectors
+            (moves,) = predictors
+            (rows,) = vectors
             moves -= shift
             growth = np.expm1(moves, out=moves)
             growth *= rows[3, :, None]
@@ -75,16 +91,17 @@ class NegativeBinomialKernel:
                 np.dot(rows[0], growth, out=sums[2])
             return Terms(sums, [growth] * order)
 
-        (by_count, by_row, pull), slopes = sums_of_change(self.tiles, coefficients, terms)
+        (by_count, by_row, theta_slopes), slopes = sums_of_change(self.tiles, coefficients, terms)
         by_row *= theta
-        alone = np.vander(log_theta / self.reach, len(self.series), increasing=True) @ self.series
-        values, gradients = coefficients @ self.totals - by_count - by_row + alone[:, 0], change
+        alone = np.vander(log_theta / self.radius, len(self.series), increasing=True) @ self.series
+        values = coefficients @ self.totals - by_count - by_row + alone[:, 0]
+        gradients = change
         # Single precision overflows at δ = 88, where a small θ still leaves some of the posterior.
-        outside = ~((np.abs(log_theta) < self.reach) & np.isfinite(values))
+        outside = ~((np.abs(log_theta) < self.radius) & np.isfinite(values))
         outside |= np.abs(by_row) > self.largest_sum
         if order:
             gradients[:, :-1] = self.scores[0] - theta[:, None] * self.scores[1] - slopes
-            gradients[:, -1] = alone[:, 1] + pull - by_row
+            gradients[:, -1] = alone[:, 1] + theta_slopes - by_row
         if outside.any():
             values[outside], gradients[outside] = self.likelihood.batch(points[outside], order)
             values[outside] -= self.at_mode

@@ -14,12 +14,17 @@ from countbayes.regression.families.fast import MOST_POINTS, Rows, in_groups, su
 
 # With many unknowns and few rows for each, a tile's sum is too large for single precision to add up
 # well. Its rows are then dealt into lanes, whose sums are added in double precision.
-_MANY_UNKNOWNS, _FEW_ROWS_EACH, _LANES = 1000, 15, 8
+_MANY_UNKNOWNS = 1000
+_FEW_ROWS_EACH = 15
+_LANES = 8
 
 
 class PoissonKernel:
+    """The Poisson log-likelihood, as a change from `mode`."""
+
     def __init__(self, likelihood: Rows, mode: Array, executor: Executor) -> None:
-        design, weights = likelihood.designs[0], likelihood.row_weights
+        design = likelihood.designs[0]
+        weights = likelihood.row_weights
         means = weights * np.exp(likelihood.predictors(mode)[0])
         lanes = means[None]
         if design.width > max(_MANY_UNKNOWNS, design.rows / _FEW_ROWS_EACH):
@@ -31,6 +36,7 @@ class PoissonKernel:
         self.score = design.transpose_times(weights * likelihood.counts - means)
 
     def batch(self, points: Array, order: int) -> tuple[Array, Array]:
+        """Values up to a constant and, if `order` is 1, gradients, for each row of `points`."""
         if len(points) > MOST_POINTS:
             return in_groups(self, points, order)
         change = points - self.mode
