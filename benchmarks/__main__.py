@@ -16,6 +16,7 @@ from pathlib import Path
 
 from benchmarks import (
     command_rows,
+    core_rows,
     group_rows,
     large_rows,
     regression_rows,
@@ -48,6 +49,7 @@ ROWS = {
     "19": regression_rows.inflated_zeros,
     "20": wide_rows.horseshoe,
     "lasso": wide_rows.held_out,
+    "21": core_rows.every_core,
     "dask": large_rows.beyond_memory,
     "units": group_rows.many_units,
     "terms": term_rows.large_terms,

@@ -30,10 +30,10 @@ class Segment(NamedTuple):
 
 
 class Sampler(Protocol):
+    """What `run` needs of one."""
+
     def advance(self, iterations: int) -> Segment:
         """Move every chain so many times."""
-
-    """What `run` needs of one."""
 
     def take_more_care(self) -> bool:
         """Respond to divergences; False if nothing more can be done."""
