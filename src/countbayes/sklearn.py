@@ -55,6 +55,16 @@ class CountRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     coef_ : ndarray, shape (columns,)
         The mean's coefficients, without the intercept.
     intercept_ : float
+        The mean's intercept, or 0 without one.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> from countbayes.sklearn import CountRegressor
+    >>> policies = cb.simulate.claims(500, seed=1)
+    >>> model = CountRegressor("~ age + urban", exposure="years").fit(policies, policies["claims"])
+    >>> model.predict(policies).shape
+    (500,)
     """
 
     # Under metadata routing an exposure is asked for by default: leaving it out is never right.
@@ -95,7 +105,24 @@ class CountRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, exposure: Any = None) -> Self:
-        """Fit to the counts `y`. Whole weights count repeated rows; all go by position."""
+        """Fit to the counts. All the arguments are matched by position.
+
+        Parameters
+        ----------
+        X : table or matrix of shape (rows, columns)
+            A table for the formula, or else numbers, dense or sparse.
+        y : array of shape (rows,)
+            The counts.
+        sample_weight : array of shape (rows,), optional
+            Whole weights count repeated rows.
+        exposure : float or array of shape (rows,), optional
+            Each row's exposure, unless it is a column of X.
+
+        Returns
+        -------
+        CountRegressor
+            This estimator.
+        """
         if y is None:
             raise InputError("CountRegressor requires y to be passed, but the target y is None.")
         table, exposure = self._read(X, exposure, is_fitting=True)
@@ -123,13 +150,39 @@ class CountRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any, exposure: Any = None) -> Array:
-        """Each row's mean count, shape (rows,). An `exposure` of 1 gives its rate."""
+        """Predict each row's mean count.
+
+        Parameters
+        ----------
+        X : table or matrix of shape (rows, columns)
+            A table for the formula, or else numbers, dense or sparse.
+        exposure : float or array of shape (rows,), optional
+            Each row's exposure, unless it is a column of X. An exposure of 1 gives the rate.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            The means.
+        """
         check_is_fitted(self)
         table, exposure = self._read(X, exposure)
         return np.array(self.fit_.expected(table, exposure=exposure)["estimate"])
 
     def predict_distribution(self, X: Any, exposure: Any = None) -> CountDistribution:
-        """The distribution of each row's count, for intervals and probabilities."""
+        """Predict the distribution of each row's count, for intervals and probabilities.
+
+        Parameters
+        ----------
+        X : table or matrix of shape (rows, columns)
+            A table for the formula, or else numbers, dense or sparse.
+        exposure : float or array of shape (rows,), optional
+            Each row's exposure, unless it is a column of X.
+
+        Returns
+        -------
+        CountDistribution
+            One distribution for each row.
+        """
         check_is_fitted(self)
         table, exposure = self._read(X, exposure)
         distribution = self.fit_.predict(table, exposure=exposure)
@@ -137,7 +190,24 @@ class CountRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return distribution
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, exposure: Any = None) -> float:
-        """D²: the share of the Poisson deviance that is explained, against one rate for all."""
+        """Give D², the share of the Poisson deviance that is explained.
+
+        Parameters
+        ----------
+        X : table or matrix of shape (rows, columns)
+            A table for the formula, or else numbers, dense or sparse.
+        y : array of shape (rows,)
+            The counts.
+        sample_weight : array of shape (rows,), optional
+            Whole weights count repeated rows.
+        exposure : float or array of shape (rows,), optional
+            Each row's exposure, unless it is a column of X.
+
+        Returns
+        -------
+        float
+            It is 1 for a perfect fit, and 0 for one no better than a single rate for all rows.
+        """
         means = self.predict(X, exposure)
         exposure = self._read(X, exposure)[1]
         sizes = np.broadcast_to(1.0 if exposure is None else exposure, len(means))

@@ -10,13 +10,15 @@ from countbayes.numerics import generator
 
 
 def run(seed: int) -> None:
+    """Print a regression and a shrinkage, each beside its truth."""
     _regression(seed)
     _shrinkage(seed)
     typer.echo("\nFor your own file, see: countbayes regress --help, countbayes shrink --help")
 
 
 def _regression(seed: int) -> None:
-    formula, theta = "claims ~ age + urban + region", 2.0
+    formula = "claims ~ age + urban + region"
+    theta = 2.0
     policies = cb.simulate.claims(2000, theta=theta, seed=seed)
     fit = cb.regress(formula, policies, exposure="years", seed=seed)
     table = fit.summary()[["estimate", "sd", "lower", "upper"]]

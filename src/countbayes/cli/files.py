@@ -30,6 +30,8 @@ _MOST_PRINTED = 200
 
 @dataclass(frozen=True)
 class Source:
+    """An input file or folder, with the options that say how to read it."""
+
     source: str
     encoding: str
     separator: str | None
@@ -39,9 +41,11 @@ class Source:
 
     @property
     def is_folder(self) -> bool:
+        """Whether the source is a folder of Parquet files."""
         return expanded(self.source).is_dir()
 
     def read(self, kinds: dict[str, Kind], *, others: bool = False) -> pd.DataFrame:
+        """The columns named in `kinds` and, with `others`, the rest too."""
         with working("Reading"):
             return read_columns(kinds=kinds, others=others, **asdict(self))
 
@@ -61,6 +65,8 @@ class Source:
 
 @dataclass
 class Output:
+    """Where a command's table, model and report go, and in which format."""
+
     printed: str
     path: Path | None
     level: float
@@ -96,6 +102,7 @@ class Output:
             (replacing.check_new_folder if to_folder else writing.writer_for)(self.path)
 
     def keep(self, fit: Any, **findings: Any) -> None:
+        """Write the model and the report, if they were asked for."""
         if self.model is not None:
             cb.save(fit, self.model)
             tell(f"Saved the model to {self.model}.")
@@ -138,6 +145,7 @@ class Output:
 
 
 def print_table(heading: list[str], table: pd.DataFrame) -> None:
+    """Print the heading and the table, of which a long one shows its first rows."""
     lazy = is_dask(table)
     table = _first_partitions(table) if lazy else table
     shown = table if len(table) <= _MOST_PRINTED else table.head(20)

@@ -8,6 +8,8 @@ import typer
 
 
 class Format(StrEnum):
+    """How the table is printed."""
+
     table = "table"
     csv = "csv"
     json = "json"

@@ -26,6 +26,7 @@ def run(
     neighbours: str | None,
     **options: Any,
 ) -> None:
+    """Read the file, fit the regression and deliver the table that answers `question`."""
     from countbayes.cli.formulas import formula_columns  # only this command needs formulaic
 
     inputs = [neighbours, question.score and question.score.source, specs.earlier_model(prior)]

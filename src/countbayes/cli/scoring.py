@@ -19,6 +19,7 @@ from countbayes.tables.partitions import by_partition
 def predict(
     model: Path, source: Source, output: Output, *, exposure: str | None, ids: list[str]
 ) -> None:
+    """Deliver each row's predicted count under a saved model."""
     output.check(source, model)
     fit = cb.load(model)
     if not isinstance(fit, cb.RegressionFit | cb.ShrinkageFit):
@@ -75,7 +76,8 @@ def _columns(fit: Any, exposure: str | None) -> dict[str, Kind]:
 def _predicted(
     fit: Any, exposure: str | None, ids: list[str], level: float, data: pd.DataFrame
 ) -> pd.DataFrame:
-    sizes, keys = None if exposure is None else data[exposure], unit_keys(fit)
+    sizes = None if exposure is None else data[exposure]
+    keys = unit_keys(fit)
     if isinstance(fit, cb.RegressionFit):
         counts: Any = fit.predict(data[list(_columns(fit, exposure))], exposure=sizes)
     elif isinstance(fit, cb.AdjustedFit):

@@ -146,7 +146,8 @@ def run(
     if isinstance(fit, cb.AdjustedFit):
         flags.query_scale(fit, parts[0])
     if model.by:
-        data, ids = parts[0].index.to_frame(), model.by
+        data = parts[0].index.to_frame()
+        ids = model.by
     elif ids and not is_dask(data):
         # Until now the labels were row numbers, so that messages point into the file.
         keys = data.loc[parts[0].index, list(dict.fromkeys(ids))]

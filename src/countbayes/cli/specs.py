@@ -42,10 +42,12 @@ def choice(name: str) -> str:
 
 
 def method(spec: str) -> Any:
+    """The method that a value such as "metropolis:0.6" names."""
     return _build("method", spec, _METHODS)
 
 
 def rate_prior(spec: str) -> Any:
+    """The rate prior that a value such as "gamma:2,1" names."""
     return _build("prior", spec, _RATE_PRIORS | dict.fromkeys(cb.rate_priors.NAMED))
 
 

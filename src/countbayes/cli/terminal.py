@@ -13,7 +13,9 @@ import typer
 from countbayes import progress
 from countbayes.errors import FitWarning, InputError
 
-BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 2, 3, 130
+BAD_INPUT = 2
+NOT_CONVERGED = 3
+INTERRUPTED = 130
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -23,6 +25,7 @@ def printable(text: str) -> str:
 
 
 def tell(message: str) -> None:
+    """Print a message on standard error."""
     print(printable(message), file=sys.stderr)
 
 

@@ -15,12 +15,35 @@ from countbayes.regression.results.fit import RegressionFit
 from countbayes.regression.results.scores import lift_table
 from countbayes.tables.grouping import label_text
 
-_MOST_ROWS = 500
 _FEWER_ROWS = "Choose some levels with at=."
 
 
 def means(fit: RegressionFit, column: str, *, level: float = 0.95, **options: Any) -> Figure:
-    """`fit.means(column, **options)` with their intervals."""
+    """Draw the mean count for each value of a column, with its interval.
+
+    Parameters
+    ----------
+    fit : RegressionFit
+        A fit from `cb.regress` or `cb.regress_matrix`.
+    column : str
+        The covariate whose values are compared.
+    level : float, default 0.95
+        The probability inside each interval.
+    **options
+        The options of `fit.means`, such as `by` and `at`.
+
+    Returns
+    -------
+    Figure
+        A line for each row of `fit.means`.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(200, seed=1)
+    >>> fit = cb.regress("claims ~ age + region", policies, method="laplace")
+    >>> figure = cb.plot.means(fit, "region")
+    """
     table = style.expect(fit, RegressionFit, A_FIT).means(column, level=level, **options)
     what = "Total count" if options.get("total") else "Mean count at exposure 1"
     keys = table.index.to_frame(index=False)
@@ -30,7 +53,31 @@ def means(fit: RegressionFit, column: str, *, level: float = 0.95, **options: An
 
 
 def contrasts(fit: RegressionFit, column: str, *, level: float = 0.95, **options: Any) -> Figure:
-    """`fit.contrasts(column, **options)` with their intervals, and a line at no difference."""
+    """Draw the ratios or differences of the means, with a line at no difference.
+
+    Parameters
+    ----------
+    fit : RegressionFit
+        A fit from `cb.regress` or `cb.regress_matrix`.
+    column : str
+        The covariate whose values are compared.
+    level : float, default 0.95
+        The probability inside each interval.
+    **options
+        The options of `fit.contrasts`, such as `against` and `scale`.
+
+    Returns
+    -------
+    Figure
+        A line for each row of `fit.contrasts`.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(200, seed=1)
+    >>> fit = cb.regress("claims ~ age + region", policies, method="laplace")
+    >>> figure = cb.plot.contrasts(fit, "region", against="north")
+    """
     table = style.expect(fit, RegressionFit, A_FIT).contrasts(column, level=level, **options)
     scale = options.get("scale", "ratio")
     what = f"{scale.capitalize()} of the {'totals' if options.get('total') else 'means'}"
@@ -65,7 +112,7 @@ def _rows(
     level: float,
 ) -> Axes:
     """A line for each row, named by its stratum and its label, which must be plain text already."""
-    check_limit("intervals", len(table), _MOST_ROWS, _FEWER_ROWS)
+    check_limit("intervals", len(table), style.MOST_ROWS, _FEWER_ROWS)
     for name, values in reversed(list(strata.items())):
         shown = (style.literal(f"{name} {label_text(value)}") for value in values)
         labels = [f"{stratum}: {label}" for stratum, label in zip(shown, labels, strict=True)]
@@ -81,10 +128,36 @@ def _rows(
 def lift(
     fit: RegressionFit, new: Any, *, bins: int = 10, level: float = 0.95, **options: Any
 ) -> Figure:
-    """Lift and calibration on held-out rows, in `bins` of equal exposure by predicted rate.
+    """Draw the actual and predicted rates of held-out rows, by predicted rate.
 
-    A steep rise shows that the fit ranks the rows well; ratios near 1, that its rates are right.
-    The `options` are those of `fit.score`.
+    A steep rise shows that the fit ranks the rows well. Ratios near 1 show that its rates are
+    right.
+
+    Parameters
+    ----------
+    fit : RegressionFit
+        A fit from `cb.regress` or `cb.regress_matrix`.
+    new : table
+        Held-out rows, with their counts.
+    bins : int, default 10
+        The number of parts, which have equal exposure.
+    level : float, default 0.95
+        The probability inside the range of each ratio, if the model is right and rows are
+        independent.
+    **options
+        The options of `fit.score`.
+
+    Returns
+    -------
+    Figure
+        The rates above, and their ratios below.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(200, seed=1)
+    >>> fit = cb.regress("claims ~ age + region", policies, method="laplace")
+    >>> figure = cb.plot.lift(fit, cb.simulate.claims(200, seed=2), bins=5)
     """
     table = lift_table(style.expect(fit, RegressionFit, A_FIT), new, bins, level, **options)
     figure = style.Plot(figsize=(6.8, 5.6), layout="constrained")

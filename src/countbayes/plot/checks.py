@@ -14,13 +14,37 @@ from countbayes.predictive import CountDistribution
 from countbayes.regression.results.fit import RegressionFit
 from countbayes.regression.results.scenarios import parts_of
 
-_MOST_BARS, _MOST_CURVES = 80, 8
+_MOST_BARS = 80
+_MOST_CURVES = 8
+_MOST_BINS = 1000
+_FEW_VALUES = 10
+"""A number with no more values than this is drawn as a factor is."""
 
 
 def predictive(
     distributions: CountDistribution | Mapping[str, CountDistribution], *, row: int = 0
 ) -> Figure:
-    """The probability of each count for the row at that position; a dict is drawn side by side."""
+    """Draw the probability of each count for one row of a prediction.
+
+    Parameters
+    ----------
+    distributions : CountDistribution or dict
+        A result of `fit.predict`, or a dict from label to one, to draw side by side.
+    row : int, default 0
+        The row's position.
+
+    Returns
+    -------
+    Figure
+        A bar for each count or, beyond 80 counts, for each bin.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(200, seed=1)
+    >>> fit = cb.regress("claims ~ age + region", policies, method="laplace")
+    >>> figure = cb.plot.predictive(fit.predict(policies), row=2)
+    """
     found = style.labelled(distributions, CountDistribution, "a result of fit.predict")
     found = {label: _one_row(distribution, row) for label, distribution in found.items()}
     ends = np.array([distribution.ppf([0.0005, 0.999]) for distribution in found.values()])
@@ -40,7 +64,28 @@ def predictive(
 
 
 def rootogram(fit: RegressionFit) -> Figure:
-    """Observed frequencies hung from the expected ones: in a good fit the bars end near zero."""
+    """Hang the observed frequency of each count from the expected one.
+
+    In a good fit the bars end near zero. A bar that ends below zero is a count that the model
+    expects too seldom.
+
+    Parameters
+    ----------
+    fit : RegressionFit
+        A fit from `cb.regress` or `cb.regress_matrix`.
+
+    Returns
+    -------
+    Figure
+        The square roots of both frequencies, by count.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(200, seed=1)
+    >>> fit = cb.regress("claims ~ age + region", policies, method="laplace")
+    >>> figure = cb.plot.rootogram(fit)
+    """
     table = style.expect(fit, RegressionFit, A_FIT).check().frequencies
     observed, expected = np.sqrt(table[["observed", "expected"]].to_numpy(float).T)
     axes = style.single("Count", "Square root of the number of rows")
@@ -54,10 +99,33 @@ def rootogram(fit: RegressionFit) -> Figure:
 
 
 def pit(fit: RegressionFit, *, bins: int = 10) -> Figure:
-    """The PIT histogram: flat in a good fit, U-shaped if the data are overdispersed."""
+    """Draw a histogram of the non-randomised probability integral transform.
+
+    It is flat in a good fit, and U-shaped if the counts are overdispersed.
+
+    Parameters
+    ----------
+    fit : RegressionFit
+        A fit from `cb.regress` or `cb.regress_matrix`.
+    bins : int, default 10
+        The number of bars.
+
+    Returns
+    -------
+    Figure
+        The bars, and the 95% range that a right model would give them.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(200, seed=1)
+    >>> fit = cb.regress("claims ~ age + region", policies, method="laplace")
+    >>> figure = cb.plot.pit(fit)
+    """
     checks = style.expect(fit, RegressionFit, A_FIT).check()
-    check_limit("bins", check_whole("bins", bins), 1000, "Lower bins=.")
-    counts, edges = checks._pit_histogram(bins), np.linspace(0, 1, bins + 1)
+    check_limit("bins", check_whole("bins", bins), _MOST_BINS, "Lower bins=.")
+    counts = checks._pit_histogram(bins)
+    edges = np.linspace(0, 1, bins + 1)
     axes = style.single("Probability integral transform", "Rows")
     axes.bar(edges[:-1], counts, 1 / bins, align="edge", color=style.BLUE, edgecolor="white")
     low, high = binom.interval(0.95, round(counts.sum()), 1 / bins)
@@ -69,23 +137,48 @@ def pit(fit: RegressionFit, *, bins: int = 10) -> Figure:
 def effect(
     fit: RegressionFit, column: str, *, by: str | None = None, level: float = 0.95
 ) -> Figure:
-    """The mean count as one covariate varies, as `fit.effect(column, by=by)` gives it.
+    """Draw the mean count as one covariate varies, as `fit.effect` gives it.
 
-    A curve or a series that has one for each of a few levels is drawn for each, by default.
+    Parameters
+    ----------
+    fit : RegressionFit
+        A fit from `cb.regress` or `cb.regress_matrix`.
+    column : str
+        The covariate that varies.
+    by : str, optional
+        A column with a curve for each of its levels. By default it is the `by` of the covariate's
+        own curve or series, if that has few levels.
+    level : float, default 0.95
+        The probability inside each interval.
+
+    Returns
+    -------
+    Figure
+        A curve with a band or, for a factor or a few numbers, an interval for each value.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(200, seed=1)
+    >>> fit = cb.regress("claims ~ age + region", policies, method="laplace")
+    >>> figure = cb.plot.effect(fit, "age")
     """
     by = by or _own_series(style.expect(fit, RegressionFit, A_FIT), column)
     table = fit.effect(column, by=by, level=level)
-    labels, table = table.iloc[:, :-4], table.iloc[:, -4:]
-    values, name = labels.iloc[:, -1], style.literal(column)
+    labels = table.iloc[:, :-4]
+    table = table.iloc[:, -4:]
+    values = labels.iloc[:, -1]
+    name = style.literal(column)
     mean = f"Mean count and {100 * level:g}% interval"
-    if values.dtype.kind not in "iufM" or values.nunique() <= 10:
+    if values.dtype.kind not in "iufM" or values.nunique() <= _FEW_VALUES:
         rows = labels.astype(str).agg(", ".join, axis=1) if labels.shape[1] > 1 else values
         return style.finish(style.interval_rows(table.set_axis(rows), mean, name))
     axes = style.single(name, mean)
     curves = table.groupby(labels.iloc[:, 0] if labels.shape[1] > 1 else np.zeros(len(table)))
     check_limit("curves", len(curves), _MOST_CURVES, "Plot some of fit.effect() yourself.")
     for position, (value, curve) in enumerate(curves):
-        look, at = style.line_style(position), values[curve.index]
+        look = style.line_style(position)
+        at = values[curve.index]
         axes.fill_between(at, curve["lower"], curve["upper"], color=look["color"], alpha=0.2, lw=0)
         label = style.literal(f"{by} {value}") if len(curves) > 1 else None
         axes.plot(at, curve["estimate"], label=label, **look)

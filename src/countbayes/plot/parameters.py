@@ -15,22 +15,66 @@ from countbayes.regression.results.fit import RegressionFit
 Names = str | Iterable[str] | None
 A_FIT = "a fit from cb.regress"
 _ANALYTIC = ("mle", "laplace")
+_NORMAL_IQR = 1.34
+"""The interquartile range of a normal distribution, in SDs."""
 
 
 def coefficients(fit: RegressionFit, *, names: Names = None, level: float = 0.95) -> Figure:
-    """Estimates and intervals. theta, on a scale of its own, is drawn only if named."""
+    """Draw each parameter's estimate and interval.
+
+    Parameters
+    ----------
+    fit : RegressionFit
+        A fit from `cb.regress` or `cb.regress_matrix`.
+    names : str or list of str, optional
+        The parameters to draw. By default they are all but `theta`, which has a scale of its own.
+    level : float, default 0.95
+        The probability inside each interval.
+
+    Returns
+    -------
+    Figure
+        A line for each parameter.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(200, seed=1)
+    >>> fit = cb.regress("claims ~ age + region", policies, method="laplace")
+    >>> figure = cb.plot.coefficients(fit, names=["age"])
+    """
     table = style.expect(fit, RegressionFit, A_FIT).summary(level=level)
     if names is None and "negative_binomial" in fit.family:
         table = table.drop("theta", errors="ignore")
     table = table.loc[_chosen(table.index, names)]
-    check_limit("parameters", len(table), 500, "Choose some with names=.")
+    check_limit("parameters", len(table), style.MOST_ROWS, "Choose some with names=.")
     axes = style.interval_rows(table, f"Estimate and {100 * level:g}% interval", "Parameter")
     axes.axvline(0, color=style.GREY, linewidth=1)
     return style.finish(axes)
 
 
 def densities(fits: RegressionFit | Mapping[str, RegressionFit], *, names: Names = None) -> Figure:
-    """Each parameter's density; a dict of fits is overlaid, to compare methods or priors."""
+    """Draw each parameter's density.
+
+    Parameters
+    ----------
+    fits : RegressionFit or dict
+        One fit, or a dict from label to fit, which is overlaid to compare methods or priors.
+    names : str or list of str, optional
+        The parameters to draw, by default all.
+
+    Returns
+    -------
+    Figure
+        A panel for each parameter.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(200, seed=1)
+    >>> fit = cb.regress("claims ~ age + region", policies, method="laplace")
+    >>> figure = cb.plot.densities({"Laplace": fit}, names="age")
+    """
     fits = style.labelled(fits, RegressionFit, A_FIT)
     chosen = _chosen(dict.fromkeys(name for fit in fits.values() for name in fit.names), names)
     grid = style.panels(chosen, "Value of the parameter", "Density")
@@ -55,7 +99,29 @@ def densities(fits: RegressionFit | Mapping[str, RegressionFit], *, names: Names
 
 
 def traces(fit: RegressionFit, *, names: Names = None, chains: int = 4) -> Figure:
-    """The first few chains, draw by draw."""
+    """Draw the first chains, draw by draw.
+
+    Parameters
+    ----------
+    fit : RegressionFit
+        A fit by `"mcmc"` or `"metropolis"`.
+    names : str or list of str, optional
+        The parameters to draw, by default all.
+    chains : int, default 4
+        How many chains to draw.
+
+    Returns
+    -------
+    Figure
+        A panel for each parameter.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> data = {"y": [2, 3, 6, 7, 12], "x": [0, 1, 2, 3, 4]}
+    >>> fit = cb.regress("y ~ x", data, family="poisson", method="mcmc", seed=1)
+    >>> figure = cb.plot.traces(fit, names="x")
+    """
     chosen, draws = _chains(fit, names)
     grid = style.panels(chosen, "Draw", "Value of the parameter")
     for axes, parameter in zip(grid, draws[:, : check_whole("chains", chains)], strict=True):
@@ -67,7 +133,29 @@ def traces(fit: RegressionFit, *, names: Names = None, chains: int = 4) -> Figur
 
 
 def autocorrelation(fit: RegressionFit, *, names: Names = None, lags: int = 50) -> Figure:
-    """The correlation between draws by their distance, over all chains."""
+    """Draw the correlation between draws by their distance, over all chains.
+
+    Parameters
+    ----------
+    fit : RegressionFit
+        A fit by `"mcmc"` or `"metropolis"`.
+    names : str or list of str, optional
+        The parameters to draw, by default all.
+    lags : int, default 50
+        The greatest distance.
+
+    Returns
+    -------
+    Figure
+        A panel for each parameter.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> data = {"y": [2, 3, 6, 7, 12], "x": [0, 1, 2, 3, 4]}
+    >>> fit = cb.regress("y ~ x", data, family="poisson", method="mcmc", seed=1)
+    >>> figure = cb.plot.autocorrelation(fit, names="x")
+    """
     chosen, draws = _chains(fit, names)
     if draws.shape[2] < 2:
         raise InputError("Chains of one draw have no autocorrelation. Ask for more draws.")
@@ -100,7 +188,7 @@ def _chains(fit: RegressionFit, names: Names) -> tuple[list[str], Array]:
 def _smoothed(draws: Array) -> tuple[Array, Array]:
     """A binned kernel density estimate, with Silverman's bandwidth and without far outliers."""
     low, first, third, high = np.quantile(draws, [0.0005, 0.25, 0.75, 0.9995])
-    spread = (third - first) / 1.34 or draws.std()
+    spread = (third - first) / _NORMAL_IQR or draws.std()
     span = max(low, first - 6 * spread), min(high, third + 6 * spread)
     counts, edges = np.histogram(draws, 256, span)
     step = edges[1] - edges[0]

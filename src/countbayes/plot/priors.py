@@ -24,6 +24,11 @@ _MARGIN = 0.2
 """Of the range of most rates, to either side."""
 _HIGHEST_BAND = 2.0
 """A band is cut off at this multiple of the density's peak, so that it cannot flatten the curve."""
+_GRID_POINTS = 600
+_NEAR_ZERO = _GRID_POINTS // 100
+"""A shape below 1 is infinite at zero, so the first points must not set the height."""
+_NEGLIGIBLE_WEIGHT = 1e-6
+"""A stem lower than this could not be seen."""
 
 
 @numerical
@@ -34,9 +39,32 @@ def prior_density(
     per: float | None = 1,
     event: str | None = None,
 ) -> Figure:
-    """The density of each fitted prior. Point masses are stems, on an axis of their own.
+    """Draw the density of rates under each fitted prior.
 
-    A single fit that learned its prior gets a 95% band. `per` and `event` are as in `funnel`.
+    A single fit that learned its prior gets a 95% band.
+
+    Parameters
+    ----------
+    fits : ShrinkageFit, GammaMixture or dict
+        One fit or prior, or a dict from label to either.
+    truth : GammaMixture, optional
+        The true distribution of a simulation, to draw beside them.
+    per : float or None, default 1
+        Rates are drawn per this much exposure. None picks a multiplier that suits them.
+    event : str, optional
+        What is counted, such as "deaths". By default it comes from the name of the counts.
+
+    Returns
+    -------
+    Figure
+        The densities. Point masses are stems, on an axis of their own.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> districts = cb.simulate.districts(30, seed=1)
+    >>> fit = cb.shrink(districts["cases"], districts["expected"], prior="gamma")
+    >>> figure = cb.plot.prior_density(fit)
     """
     priors = _styled(fits, truth)
     first = next(iter(fits.values())) if isinstance(fits, Mapping) else fits
@@ -51,18 +79,18 @@ def prior_density(
     has_atoms = any(len(prior.atoms) for prior, _ in priors)
     smooth = [(prior, look) for prior, look in priors if np.sum(prior.weights) > 0]
     axes = style.single(name, "Density" if smooth else "Probability of a point mass")
-    grid, peak = np.linspace(start, end, 601)[1:], 0.0
+    grid = np.linspace(start, end, _GRID_POINTS + 1)[1:]
+    peak = 0.0
     for prior, look in smooth:
         density = prior.pdf(grid) / per
-        # A shape below 1 is infinite at zero, which must not flatten the rest.
-        peak = max(peak, density[6:].max())
+        peak = max(peak, density[_NEAR_ZERO:].max())
         axes.plot(per * grid, density, **look)
     if isinstance(fits, ShrinkageFit) and fits.family != Fixed.name and fits.prior.weights.any():
         lower, upper = density_band(fits, grid, _BAND_LEVEL) / per
         if np.isfinite(upper).all():
             shade: dict[str, Any] = {"color": style.BLUE, "alpha": 0.2, "linewidth": 0}
             axes.fill_between(per * grid, lower, upper, label=f"{_BAND_LEVEL:.0%} band", **shade)
-            peak = np.clip(upper[6:].max(), peak, _HIGHEST_BAND * peak)
+            peak = np.clip(upper[_NEAR_ZERO:].max(), peak, _HIGHEST_BAND * peak)
     if peak:
         axes.set_ylim(0, 1.15 * peak)
     if has_atoms:
@@ -77,7 +105,27 @@ def prior_density(
 
 
 def prior_weights(fits: Priors, *, truth: GammaMixture | None = None) -> Figure:
-    """Each component's weight at its mean. Ticks along the base show the whole grid."""
+    """Draw the weight of each of a prior's components at its mean.
+
+    Parameters
+    ----------
+    fits : ShrinkageFit, GammaMixture or dict
+        One fit or prior, or a dict from label to either.
+    truth : GammaMixture, optional
+        The true distribution of a simulation, to draw beside them.
+
+    Returns
+    -------
+    Figure
+        A stem for each component. Ticks along the base show the whole grid.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> districts = cb.simulate.districts(30, seed=1)
+    >>> fit = cb.shrink(districts["cases"], districts["expected"], prior="gamma")
+    >>> figure = cb.plot.prior_weights(fit)
+    """
     axes = style.single("Mean of the component", "Weight")
     places: list[float] = []
     for position, (prior, look) in enumerate(_styled(fits, truth)):
@@ -100,9 +148,10 @@ def _span(priors: list[GammaMixture]) -> tuple[float, float]:
 
 
 def _stems(axes: Any, places: Any, weights: Any, look: dict[str, Any]) -> None:
-    used = np.asarray(weights) > 1e-6
+    used = np.asarray(weights) > _NEGLIGIBLE_WEIGHT
     if used.any():
-        places, weights = np.asarray(places)[used], np.asarray(weights)[used]
+        places = np.asarray(places)[used]
+        weights = np.asarray(weights)[used]
         axes.vlines(places, 0, weights, color=look["color"], linestyle=look["linestyle"], lw=1.2)
         axes.plot(places, weights, "o", color=look["color"], markersize=5, label=look["label"])
 

@@ -39,9 +39,30 @@ _LEGEND_INCHES = 0.5
 def shrinkage(
     fit: ShrinkageFit, *, true_rates: Any = None, per: float | None = 1, event: str | None = None
 ) -> Figure:
-    """Shrunken against raw rates or, given `true_rates`, both against those.
+    """Draw the shrunken rates against the raw ones, or both against the truth.
 
-    `per` and `event` are as in `funnel`.
+    Parameters
+    ----------
+    fit : ShrinkageFit or AdjustedFit
+        A fit from `cb.shrink` or `cb.shrink_adjusted`.
+    true_rates : array of shape (rows,), optional
+        The true rates of a simulation.
+    per : float or None, default 1
+        Rates are drawn per this much exposure. None picks a multiplier that suits them.
+    event : str, optional
+        What is counted, such as "deaths". By default it comes from the name of the counts.
+
+    Returns
+    -------
+    Figure
+        A point for each unit, and the line of equality.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> districts = cb.simulate.districts(30, seed=1)
+    >>> fit = cb.shrink(districts["cases"], districts["expected"], prior="gamma")
+    >>> figure = cb.plot.shrinkage(fit, true_rates=districts["true_risk"])
     """
     style.expect(fit, ShrinkageFit, _A_FIT)
     if isinstance(fit, AdjustedFit):
@@ -65,7 +86,26 @@ def shrinkage(
 
 
 def compare_means(fits: Mapping[str, ShrinkageFit]) -> Figure:
-    """The posterior means of two labelled fits to the same rows, the first along the x axis."""
+    """Draw the posterior means of one fit against those of another.
+
+    Parameters
+    ----------
+    fits : dict
+        Two fits to the same rows, by label. The first goes along the x axis.
+
+    Returns
+    -------
+    Figure
+        A point for each unit, and the line of equality.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> districts = cb.simulate.districts(30, seed=1)
+    >>> fit = cb.shrink(districts["cases"], districts["expected"], prior="gamma")
+    >>> other = cb.shrink(districts["cases"], districts["expected"], prior="npmle")
+    >>> figure = cb.plot.compare_means({"gamma": fit, "NPMLE": other})
+    """
     found = style.labelled(fits, ShrinkageFit, _A_FIT)
     means = [fit.posterior.mean() for fit in found.values()]
     if len(means) != 2 or len(means[0]) != len(means[1]):
@@ -87,21 +127,39 @@ def funnel(
     event: str | None = None,
     unit: str | None = None,
 ) -> Figure:
-    """Raw rates by exposure, with the limits of chance and the range that real spread adds.
+    """Draw raw rates by exposure, with the limits of chance and the range of real spread.
 
-    An adjusted fit shows counts over expected counts, which is the scale of its thresholds.
+    The lines are 95% and 99.8% Poisson limits around `fit.reference` (Spiegelhalter 2005). The
+    shaded range holds 95% of units under the fitted prior. An adjusted fit shows counts over
+    expected counts, which is the scale of its thresholds.
 
     Parameters
     ----------
     fit : ShrinkageFit or AdjustedFit
-    above, below, fdr : float
-        As in `fit.flag`, per unit of exposure. Each threshold is drawn, the units that it flags are
-        marked, and the clearest are named.
-    per : float or None
+        A fit from `cb.shrink` or `cb.shrink_adjusted`.
+    above, below : float, optional
+        Thresholds as in `fit.flag`, per unit of exposure. Each is drawn, and the units that it
+        flags are marked.
+    fdr : float, default 0.05
+        The false discovery rate of the flags on each side.
+    per : float or None, default 1
         Rates are drawn per this much exposure. None picks a multiplier that suits them.
-    event, unit : str, optional
-        What is counted and what a row is, such as "deaths" and "county". By default they come from
-        the columns' names.
+    event : str, optional
+        What is counted, such as "deaths". By default it comes from the name of the counts.
+    unit : str, optional
+        What a row is, such as "county". By default it comes from the name of the index.
+
+    Returns
+    -------
+    Figure
+        A point for each unit. The clearest of the flagged units are named.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> districts = cb.simulate.districts(30, seed=1)
+    >>> fit = cb.shrink(districts["cases"], districts["expected"], prior="gamma")
+    >>> figure = cb.plot.funnel(fit, above=1.2)
     """
     words = Words.of(style.expect(fit, ShrinkageFit, _A_FIT), per, event, unit)
     standing = Standing.of(fit, above, below, fdr)
@@ -122,14 +180,45 @@ def ranked_intervals(
     event: str | None = None,
     unit: str | None = None,
 ) -> Figure:
-    """Intervals from the highest rate down. Beyond `most` rows, only the two ends are drawn.
+    """Draw each unit's interval, from the highest rate down.
 
-    An adjusted fit shows its relative rates, by which it ranks and flags. The other options are as
-    in `funnel`.
+    An adjusted fit shows its relative rates, by which it ranks and flags.
+
+    Parameters
+    ----------
+    fit : ShrinkageFit or AdjustedFit
+        A fit from `cb.shrink` or `cb.shrink_adjusted`.
+    most : int, default 60
+        Of more units than this, only the top and the bottom are drawn.
+    level : float, default 0.95
+        The probability inside each interval.
+    above, below : float, optional
+        Thresholds as in `fit.flag`, per unit of exposure. Each is drawn, and the units that it
+        flags are marked.
+    fdr : float, default 0.05
+        The false discovery rate of the flags on each side.
+    per : float or None, default 1
+        Rates are drawn per this much exposure. None picks a multiplier that suits them.
+    event : str, optional
+        What is counted, such as "deaths". By default it comes from the name of the counts.
+    unit : str, optional
+        What a row is, such as "county". By default it comes from the name of the index.
+
+    Returns
+    -------
+    Figure
+        A labelled line for each unit, and an upright one at `fit.reference`.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> districts = cb.simulate.districts(30, seed=1)
+    >>> fit = cb.shrink(districts["cases"], districts["expected"], prior="gamma")
+    >>> figure = cb.plot.ranked_intervals(fit, most=10)
     """
     words = Words.of(style.expect(fit, ShrinkageFit, _A_FIT), per, event, unit)
     drawn = min(len(fit.counts), check_whole("most", most, 2))
-    check_limit("labelled rows", drawn, 500, "Lower most=.")
+    check_limit("labelled rows", drawn, style.MOST_ROWS, "Lower most=.")
     plain = fit.relative if isinstance(fit, AdjustedFit) else fit
     table = plain.summary(level, per=words.per)
     standing = Standing.of(fit, above, below, fdr)

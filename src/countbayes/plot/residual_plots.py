@@ -20,18 +20,42 @@ from countbayes.tables.dates import as_days
 from countbayes.tables.grouping import label_text
 
 # Enough rows in each bin for its mean to say something, and no more bins than the eye can follow.
-_ROWS_A_BIN, _MOST_BINS = 12, 25
+_ROWS_A_BIN = 12
+_MOST_BINS = 25
 _MOST_LEVELS = 100
-_NORMAL_REACH = float(ndtri(0.975))
+_Z_95 = float(ndtri(0.975))
 
 
 def residuals(
     fit: RegressionFit, against: Any = None, *, kind: str = "quantile", seed: Seed = 0
 ) -> Figure:
-    """Each row's residual, and their mean in bins, which in a good fit stays near 0.
+    """Draw each row's residual, and their mean in bins.
 
-    `against` is a column's name or its values: numbers, dates or labels. By default it is the
-    fitted mean count. `kind` and `seed` are those of `fit.residuals`.
+    In a good fit the binned means stay near 0.
+
+    Parameters
+    ----------
+    fit : RegressionFit
+        A fit from `cb.regress` or `cb.regress_matrix`.
+    against : str or array of shape (rows,), optional
+        A column's name or its values: numbers, dates or labels. By default it is the fitted mean
+        count.
+    kind : {"quantile", "pearson", "deviance"}, default "quantile"
+        The kind of residual, as in `fit.residuals`.
+    seed : int or Generator, default 0
+        The seed that randomises quantile residuals.
+
+    Returns
+    -------
+    Figure
+        The residuals, and their binned means with 95% intervals.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(200, seed=1)
+    >>> fit = cb.regress("claims ~ age + region", policies, method="laplace")
+    >>> figure = cb.plot.residuals(fit, "age")
     """
     found = style.expect(fit, RegressionFit, A_FIT).residuals(kind, seed=seed)
     axes = style.single("", f"{kind.capitalize()} residual")
@@ -39,7 +63,8 @@ def residuals(
     is_shown = np.isfinite(found.to_numpy() + places)
     if not is_shown.any():
         raise InputError("against has no value in any fitted row. Choose another column.")
-    places, values = places[is_shown], found.to_numpy()[is_shown]
+    places = places[is_shown]
+    values = found.to_numpy()[is_shown]
     jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(places)) * is_level
     style.points(axes, places + jitter, values)
     axes.axhline(0, color=style.GREY, linewidth=1)
@@ -79,11 +104,11 @@ def _binned_means(axes: Axes, places: Array, values: Array, is_level: bool) -> N
         count = int(np.clip(len(places) // _ROWS_A_BIN, 1, _MOST_BINS))
         bins = np.searchsorted(np.quantile(places, np.arange(1, count) / count), places)
     rows = pd.DataFrame({"place": places, "value": values}).groupby(bins)
-    reach = _NORMAL_REACH * values.std() / np.sqrt(rows.size())
+    half_width = _Z_95 * values.std() / np.sqrt(rows.size())
     axes.errorbar(
         rows["place"].median(),
         rows["value"].mean(),
-        reach,
+        half_width,
         fmt="o" if is_level else "o-",
         color=style.RED,
         markersize=4,

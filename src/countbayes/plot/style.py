@@ -23,9 +23,12 @@ T = TypeVar("T")
 # Okabe and Ito's palette. Overlaid lines differ in their dashes too.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 BLUE, RED = COLOURS[:2]
-INK, GREY = "#222222", "#8C8C8C"
+INK = "#222222"
+GREY = "#8C8C8C"
 _DASHES = ("-", "--", "-.", ":")
 _LONGEST_LABEL = 36
+MOST_ROWS = 500
+"""Labelled intervals in one figure, which is then over nine feet tall."""
 _MARGIN = 0.05
 """Of an axis, beyond its values at each end."""
 _LOG_RANGE = 1e8
@@ -48,6 +51,7 @@ class Plot(Figure):
 
 
 def line_style(position: int) -> dict[str, Any]:
+    """The colour and dashes of the line at that position among those overlaid."""
     return {"color": COLOURS[position % len(COLOURS)], "linestyle": _DASHES[position % 4]}
 
 
@@ -120,12 +124,14 @@ def labelled(items: T | Mapping[str, T], kind: type[T], what: str) -> dict[str, 
 
 
 def expect(item: Any, kind: type[T], what: str) -> T:
+    """The item, which is refused unless it is a `kind`. `what` names that kind for the user."""
     if not isinstance(item, kind):
         raise InputError(f"This plot needs {what}, not {described(item)}.")
     return item
 
 
 def single(x: str, y: str, height: float = 4.2) -> Axes:
+    """The axes of a new figure of one panel, with the titles `x` and `y`."""
     axes = Plot(figsize=(6.8, height), layout="constrained").add_subplot()
     axes.set(xlabel=x, ylabel=y)
     return axes

@@ -14,16 +14,22 @@ MOST_ROWS = 500
 
 @dataclass(frozen=True)
 class Bullets:
+    """A list of sentences."""
+
     lines: list[str]
 
 
 @dataclass(frozen=True)
 class Facts:
+    """A list of names, each with its value."""
+
     pairs: dict[str, str]
 
 
 @dataclass(frozen=True)
 class Table:
+    """Cells that are formatted already. `is_text` says which columns hold no numbers."""
+
     caption: str
     header: list[str]
     rows: list[list[str]]
@@ -36,6 +42,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Picture:
+    """A plot, as SVG."""
+
     caption: str
     svg: str
 
@@ -45,6 +53,8 @@ Block = str | Bullets | Facts | Table | Picture
 
 @dataclass(frozen=True)
 class Content:
+    """The blocks of each of the page's sections."""
+
     title: str
     warnings: list[str]
     findings: list[Block]
@@ -57,6 +67,7 @@ class Content:
 
 
 def number(value: float) -> str:
+    """To four significant digits, with thousands marked."""
     if math.isnan(value):
         return "–"
     if math.isinf(value):
@@ -70,18 +81,22 @@ def p_value(value: float) -> str:
 
 
 def percent(share: float) -> str:
+    """As in "95%"."""
     return f"{100 * share:g}%"
 
 
 def counted(count: int, noun: str) -> str:
+    """As in "1 row" and "2,000 rows"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def label(value: Any) -> str:
+    """A row's label, with the parts of a tuple joined."""
     return ", ".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
 def interval_columns(level: float) -> dict[str, str]:
+    """The titles of an interval's two columns."""
     return {"lower": f"{percent(level)} lower", "upper": f"{percent(level)} upper"}
 
 

@@ -38,26 +38,46 @@ def report(
     unit: str | None = None,
     ebgm: bool = False,
 ) -> Path:
-    """Write the fit's findings, plots, checks and method as one HTML file, and return its path.
+    """Write the fit's findings, plots, checks and method as one HTML file.
+
+    The page loads nothing, so it can be mailed, read offline and printed.
 
     Parameters
     ----------
     fit : RegressionFit, ShrinkageFit or AdjustedFit
-    path : path
+        The fit to describe.
+    path : str or path
         The file, which is written whole or not at all.
-    title, source : str, optional
-        The page's heading; and the command or code that made the fit, shown as given.
-    level : float
+    title : str, optional
+        The page's heading. By default it names the model, or the rates and their units.
+    source : str, optional
+        The command or code that made the fit, shown as given.
+    level : float, default 0.95
         The probability inside each interval.
-    above, below, fdr : float
-        For rates, as in `fit.flag`. By default both thresholds are `fit.reference`.
+    above, below : float, optional
+        For rates, the thresholds of `fit.flag`. By default both are `fit.reference`.
+    fdr : float, default 0.05
+        The false discovery rate of the flags on each side.
     per : float, optional
-        Rates are shown per this much exposure. By default, the page picks what suits them.
-    event, unit : str, optional
-        What is counted and what a row is, such as "deaths" and "county". By default they come from
-        the columns' names.
-    ebgm : bool
-        Whether the table of rates also has EBGM, EB05 and EB95.
+        Rates are shown per this much exposure. By default the page picks what suits them.
+    event : str, optional
+        What is counted, such as "deaths". By default it comes from the name of the counts.
+    unit : str, optional
+        What a row is, such as "county". By default it comes from the name of the index.
+    ebgm : bool, default False
+        Whether the table of rates gives EBGM, EB05 and EB95 in place of the interval and the
+        excess.
+
+    Returns
+    -------
+    Path
+        The file that was written.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> fit = cb.shrink([0, 3, 12, 7], exposure=[1.5, 2, 6, 8], prior="gamma")
+    >>> cb.report(fit, "rates.html", event="falls", unit="ward")  # doctest: +SKIP
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must name a file, such as 'report.html', not {path!r}.")

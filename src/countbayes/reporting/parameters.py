@@ -9,6 +9,7 @@ from countbayes.reporting.content import Table
 
 
 def table(summary: pd.DataFrame, level: float) -> Table:
+    """The summary, under plain titles."""
     columns = {"estimate": "Estimate", "sd": "SD", **content.interval_columns(level)}
     columns |= {"p_value": "p-value", "ess": "ESS", "r_hat": "R-hat"}
     caption = "Parameters. The coefficients of the rate are on the log scale."
@@ -16,4 +17,5 @@ def table(summary: pd.DataFrame, level: float) -> Table:
 
 
 def options(recipe: dict[str, Any]) -> dict[str, str]:
+    """The options of the call, as text."""
     return {name: str(value) for name, value in recipe.items()}

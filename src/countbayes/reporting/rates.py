@@ -84,7 +84,8 @@ class _League:
     @cached_property
     def units(self) -> pd.DataFrame:
         """The summary, with each unit's flag and excess."""
-        fit, side = self.plain, self.standing.side
+        fit = self.plain
+        side = self.standing.side
         return fit.summary(self.level, per=self.words.per).assign(
             side=side,
             probability=np.where(side == "", np.nan, self.standing.probability),
@@ -98,7 +99,8 @@ class _League:
 
     def overview(self) -> str:
         """The totals and the reference."""
-        fit, words = self.fit, self.words
+        fit = self.fit
+        words = self.words
         reference = self._with_measure(self.show(words.per * fit.reference))
         total = f"{amount(fit.weights @ fit.counts)} {words.event}"
         sentences = [f"In all, the {words.counted(round(fit.weights.sum()))} had {total}."]
@@ -121,7 +123,8 @@ class _League:
 
     def spread(self) -> str:
         """How much the true rates vary, and any trend with size."""
-        words, trend = self.words, self.fit.prior.trend
+        words = self.words
+        trend = self.fit.prior.trend
         estimate, lower, upper = words.per * self.fit.spread(self.level)
         if np.isnan(estimate):
             return f"There is too little data to say how much {words.rate}s vary."
@@ -144,7 +147,8 @@ class _League:
 
     def standing_out(self, side: str) -> list[Block]:
         """How many units are flagged on one side, and the first few by name."""
-        words, rate = self.words, self.standing.thresholds[side]
+        words = self.words
+        rate = self.standing.thresholds[side]
         threshold = f"a {words.rate} of {self._with_measure(plain_number(words.per * rate, 4))}"
         if rate == self.fit.reference:
             reference = self._with_measure(self.show(words.per * rate))
@@ -201,7 +205,8 @@ class _League:
 
     def plots(self) -> list[Block]:
         """The ranked intervals, the funnel, the shrinkage and the prior."""
-        fit, words = self.fit, self.words
+        fit = self.fit
+        words = self.words
         wording: dict[str, Any] = {"per": words.per, "event": words.event}
         is_uniform = not fit.prior.trend.power and fit._shape_factors is None
         units = words.units if is_uniform else f"typical {words.units}"

@@ -12,7 +12,8 @@ from countbayes.reporting import content
 from countbayes.reporting.content import Block, Bullets, counted, number, percent
 from countbayes.reporting.pictures import picture
 
-_MOST_SENTENCES, _MOST_DRAWN = 8, 60
+_MOST_SENTENCES = 8
+_MOST_DRAWN = 60
 _LEVEL = re.compile(r"(?:C\((.+?)(?:,.*)?\)|(.+?))\[T\.((?:(?!\]:).)*)\]", re.DOTALL)
 
 
@@ -70,6 +71,7 @@ def findings(
 
 
 def plots(ratios: pd.DataFrame, level: float) -> list[Block]:
+    """The clearest finite rate ratios, with their intervals."""
     terms = ratios.drop("Intercept", errors="ignore")
     finite = _finite(terms)
     drawn = finite[finite.index.isin(_clearest_first(finite).index[:_MOST_DRAWN])]

@@ -14,14 +14,18 @@ from countbayes.reporting import checks, content, parameters, plain_names, ratio
 from countbayes.reporting.content import Block, Content, Facts, number, percent
 from countbayes.reporting.pictures import picture
 
-_MOST_PANELS, _MOST_LEVELS = 4, 40
+_MOST_PANELS = 4
+_MOST_LEVELS = 40
 # These kinds of term are drawn level by level, and the others as effects of their columns.
 _BETWEEN_LEVELS = ("group", "spatial")
 
 
 def describe(fit: RegressionFit, level: float) -> Content:
-    summary, rate_ratios = fit.summary(level=level, priors=True), fit.rate_ratios(level=level)
-    formula, others = fit.recipe.get("formula"), summary.iloc[len(rate_ratios) :]
+    """Everything that a regression's page holds."""
+    summary = fit.summary(level=level, priors=True)
+    rate_ratios = fit.rate_ratios(level=level)
+    formula = fit.recipe.get("formula")
+    others = summary.iloc[len(rate_ratios) :]
     terms = [term for term in fit._estimate.layout.terms if term.predictor == "mean"]
     trends = [term for term in terms if term.kind not in _BETWEEN_LEVELS]
     terms = [term for term in terms if term.kind in _BETWEEN_LEVELS]
@@ -130,7 +134,8 @@ def _group_plot(fit: RegressionFit, name: str, level: float) -> list[Block]:
         return []
     column, group = _slope_and_group(name)
     what = f"the slope of {column}" if column else "the log rate"
-    caption, half = f"The effect of each level of {group} on {what}.", _MOST_LEVELS // 2
+    caption = f"The effect of each level of {group} on {what}."
+    half = _MOST_LEVELS // 2
     if len(effects) > _MOST_LEVELS:
         caption += f" Drawn: the top and bottom {half} of {len(effects):,}."
         effects = pd.concat([effects.head(half), effects.tail(half)])
