@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # The peers pin NumPy and need Python 3.12, so they get an environment of their own.
 PEERS := $(VENV)/peers
 
-.PHONY: demo test lint benchmark sweep calibrate
+.PHONY: demo test lint docs outputs benchmark sweep calibrate
 
 demo: $(VENV)/installed-core
 	$(BIN)/countbayes demo
@@ -17,6 +17,15 @@ lint: $(VENV)/installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual, as site/index.html. A warning fails the build.
+docs: $(VENV)/installed-docs
+	$(BIN)/mkdocs build --strict
+
+# Rewrite the output and the plots that the manual shows. Some only: make outputs PAGES=README.md
+outputs: $(VENV)/installed-test
+	$(BIN)/python tests/manual.py $(PAGES)
+	$(BIN)/python docs/picture.py
 
 # Some rows only: make benchmark ROWS="1 5". R with mixsqp, MCMCpack, glmmTMB and jsonlite is needed.
 benchmark: $(PEERS)/installed
@@ -40,6 +49,7 @@ $(BIN)/pip:
 	$(call create,$(VENV),11)
 
 $(VENV)/installed-test: EXTRAS := [test]
+$(VENV)/installed-docs: EXTRAS := [docs]
 $(VENV)/installed-lint: EXTRAS := [test,lint]
 $(VENV)/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".$(EXTRAS)"
