@@ -18,7 +18,8 @@ class AssignedMethods(griffe.Extension):
                 others = list(function.parameters)[1:]
                 method.parameters = griffe.Parameters(griffe.Parameter("self"), *others)
                 if function.docstring:
-                    method.docstring = griffe.Docstring(function.docstring.value, parent=method)
+                    method.docstring = copy.copy(function.docstring)
+                    method.docstring.parent = method
                 cls.set_member(name, method)
 
 
