@@ -15,9 +15,21 @@ _REPORTED_STEPS = 16
 
 @dataclass(frozen=True, kw_only=True)
 class Metropolis:
-    """A random walk whose proposal covariance is `covariance_scale` × the Laplace covariance.
+    """Random-walk Metropolis with a chosen size of proposal. Pass it to `regress` as `method`.
 
-    The default scale is 2.38²/parameters (Roberts, Gelman and Gilks 1997).
+    Parameters
+    ----------
+    covariance_scale : float, optional
+        The proposals' covariance is this multiple of the Laplace fit's. The default is 2.38² over
+        the number of parameters (Roberts, Gelman and Gilks 1997).
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> walk = cb.Metropolis(covariance_scale=4)
+    >>> fit = cb.regress("y ~ 1", {"y": [3, 5, 4, 6]}, family="poisson", method=walk, seed=1)
+    >>> round(fit.acceptance_rate, 1)
+    0.5
     """
 
     covariance_scale: float | None = None

@@ -102,18 +102,102 @@ def regress(
     start: Any = None,
     seed: Seed = None,
 ) -> RegressionFit:
-    """Fit count ~ family(mean = exposure · exp(offset + x'β)).
+    """Fit a regression for counts: count ~ family(mean = exposure · exp(offset + x'β)).
 
-    `exposure` and `weights` are column names or arrays. `zeros` and `dispersion` are one-sided
-    formulas for the logit of a zero and for log theta. `method="auto"` keeps the Laplace fit if it
-    can show that its means are within 0.1 SD and its SDs within 10%, and otherwise runs chains.
-    `errors="auto"` widens the intervals where the counts vary more than the model allows, unless a
-    family is named; `cb.Clustered` and `cb.Serial` allow for rows that depend on each other.
-    `prior` is one of `cb.priors`, a dict of them by name, or an earlier fit of the same terms.
-    The MLE of one group effect uses adaptive quadrature, unless `integration="laplace"`.
-    Besides group effects such as `(1 | site)`, a formula may have curves `s(x)`, series `ar1(t)`
-    and `rw(t)`, and a map `spatial(area)`, whose `neighbours` are the pairs of areas that touch.
-    `data` may be a Dask DataFrame, whose rows then stay on its workers.
+    By default the data choose the family, the prior is weak, the intervals are widened where the
+    counts vary more than the family allows, and the quickest accurate method runs.
+
+    Parameters
+    ----------
+    formula : str
+        Such as `"claims ~ age + region"`, written as in R. It may hold factors `C(x)`,
+        interactions `a * b`, transforms `log(x)`, `offset(x)`, group effects `(1 | site)` and
+        `(x | site)`, curves `s(x)`, series `ar1(t)` and `rw(t)`, and a map `spatial(area)`.
+    data : table
+        A pandas, polars (also lazy) or pyarrow table, or a dict of columns. The rows of a Dask
+        frame stay on its workers. Rows with a missing value are left out, with a warning.
+    exposure : str or array of shape (rows,), optional
+        The time or population at risk, by which each mean is multiplied: a column's name or its
+        values. A pandas series is matched by its row labels.
+    weights : str or array of shape (rows,), optional
+        Given like the exposure. Whole weights count repeated rows. Others are sampling weights,
+        except under `errors="model"`, where they too count repeats.
+    family : str, default "auto"
+        The distribution of a count. "auto" takes the Poisson unless the counts are overdispersed,
+        and the fit's heading gives its reason. The named families are "poisson",
+        "negative_binomial" (variance μ + μ²/theta), "negative_binomial_1" (variance in proportion
+        to μ) and "generalised_poisson". Each may be prefixed with "zero_inflated_" for extra
+        zeros, "hurdle_" for zeros that have a model of their own, or "truncated_" for counts whose
+        zeros were never recorded, as in "hurdle_negative_binomial".
+    zeros : str, optional
+        A one-sided formula, such as `"~ age"`, for the chance of a zero in a zero-inflated or
+        hurdle family. The default is `"~ 1"`.
+    dispersion : str, optional
+        A one-sided formula for log theta or log phi. The default is `"~ 1"`.
+    neighbours : table, dict or graph, optional
+        The areas that touch, for `spatial()`: a table whose first two columns are pairs of labels,
+        a dict from each label to its neighbours' labels, or a libpysal graph.
+    errors : {"auto", "model", "robust"}, Clustered or Serial, default "auto"
+        How the intervals are found. "model" trusts the family. "robust" widens them wherever the
+        residuals show more variance than it allows, and never narrows them. "auto" is "robust"
+        under `family="auto"`, and "model" for a named family. `cb.Clustered` and `cb.Serial` allow
+        for rows that depend on each other.
+    prior : prior, dict or RegressionFit, optional
+        One of `cb.priors`, for all the mean's coefficients; a dict of them by parameter name,
+        which leaves the rest at the default; or an earlier fit of the same terms, whose posterior
+        becomes the prior. The default is weak, and does not depend on the columns' units.
+    method : {"auto", "mle", "laplace", "mcmc", "metropolis"} or Metropolis, default "auto"
+        "mle" maximises the likelihood, uses no prior and gives p-values. "laplace" puts a Gaussian
+        at the posterior's mode. "mcmc" runs Hamiltonian chains, and "metropolis" or a
+        `cb.Metropolis` a random walk. "auto" keeps the Laplace fit if it can show that its means
+        are within 0.1 SD and its SDs within 10%, and otherwise runs "mcmc".
+    integration : {"auto", "quadrature", "laplace"}, default "auto"
+        How the MLE integrates out group effects. "auto" uses adaptive quadrature if there is one
+        effect for each level of one group, as in `(1 | site)`, and otherwise Laplace's formula.
+    draws : int, optional
+        The number of draws kept over all chains, rounded up to make the chains equal. By default
+        chains run until they have converged. For the MLE and Laplace it is the number of Gaussian
+        draws.
+    chains : int, optional
+        The number of chains. By default it is 16 or, given `draws`, as many as should leave each
+        about 100 effective draws.
+    warmup : int, optional
+        The discarded draws of each chain: the random walk's burn-in, or an addition to the
+        automatic tuning of "mcmc".
+    start : sequence or dict, optional
+        Parameter values, in the summary's order or by name, that start Newton's method and the
+        random walk. Those of group effects may be left out.
+    seed : int or numpy.random.Generator, optional
+        The same seed gives the same result on any number of threads.
+
+    Returns
+    -------
+    RegressionFit
+        It prints as a table, and its methods predict, check and compare.
+
+    Raises
+    ------
+    InputError
+        If the input cannot be used. The message names the place and the cure.
+
+    Warns
+    -----
+    FitWarning
+        If the fit did not converge, or rows or columns were left out.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(1000, seed=1)
+    >>> fit = cb.regress("claims ~ age + urban", policies, exposure="years", seed=1)
+    >>> fit.family
+    'poisson'
+    >>> fit.rate_ratios()["estimate"].round(1)
+    parameter
+    Intercept    0.6
+    age          1.0
+    urban        1.6
+    Name: estimate, dtype: float64
     """
     call = Call.of(regress, "data", locals())
     options = _Options(
@@ -171,7 +255,37 @@ def regress_matrix(
     start: Any = None,
     seed: Seed = None,
 ) -> RegressionFit:
-    """`regress` for a dense or sparse design matrix. No intercept is added."""
+    """Fit a regression for counts to a design matrix. No intercept is added.
+
+    Parameters
+    ----------
+    design : array, SciPy sparse matrix or table, of shape (rows, columns)
+        The covariates. A table's columns keep their names, by which new rows then give them.
+    counts : array of shape (rows,)
+        The count of each row.
+    exposure : array of shape (rows,), optional
+        The time or population at risk, by which each mean is multiplied.
+    offset : array of shape (rows,), optional
+        A known term of the log mean.
+    weights : array of shape (rows,), optional
+        As in `regress`.
+    family, errors, prior, method, draws, chains, warmup, start, seed
+        As in `regress`.
+
+    Returns
+    -------
+    RegressionFit
+        Its methods take new rows as a matrix with the same columns.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import countbayes as cb
+    >>> design = np.array([[1, 0], [1, 0], [1, 1], [1, 1]])
+    >>> fit = cb.regress_matrix(design, [2, 4, 5, 7], family="poisson", method="mle")
+    >>> fit.rate_ratios()["estimate"].round(2).tolist()
+    [3.0, 2.0]
+    """
     call = Call.of(regress_matrix, "design", locals())
     options = _Options(family, prior, method, Plan(draws, chains, warmup), start, seed, errors)
     options = options.after(prior) if isinstance(prior, RegressionFit) else options

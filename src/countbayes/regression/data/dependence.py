@@ -16,7 +16,23 @@ from countbayes.tables.dates import as_days
 class Clustered:
     """Errors that let the rows of a cluster, such as a state's years, depend on each other.
 
-    Give a column's name or its values; or two, for rows that depend within either.
+    Pass it to `regress` as `errors`. The intervals are then the sandwich's, and use Student's t
+    with one degree of freedom fewer than there are clusters.
+
+    Parameters
+    ----------
+    *columns : str or array of shape (rows,)
+        The clusters' labels, as a column's name or its values. With two, rows may depend on each
+        other if they share a label in either.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(1000, seed=1)
+    >>> errors = cb.Clustered(policies.index // 10)
+    >>> fit = cb.regress("claims ~ age", policies, errors=errors, method="mle")
+    >>> fit.summary()["sd"].round(3).tolist()
+    [0.097, 0.002, 0.528]
     """
 
     columns: tuple[Any, ...]
@@ -32,9 +48,26 @@ class Clustered:
 
 @dataclass(frozen=True, eq=False)
 class Serial:
-    """Newey and West's errors, which let rows up to `lags` times apart depend on each other.
+    """Newey and West's errors, which let rows that are near in time depend on each other.
 
-    `column` holds numbers or dates. Rows may share a time, as in a panel.
+    Pass it to `regress` as `errors`.
+
+    Parameters
+    ----------
+    column : str or array of shape (rows,)
+        Numbers or dates, as a column's name or its values. Times may have gaps, and rows may share
+        a time, as in a panel.
+    lags : int, optional
+        How many times apart dependent rows may be. The default is 1.3 √(number of times).
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(1000, seed=1)
+    >>> errors = cb.Serial(policies.index // 10, lags=4)
+    >>> fit = cb.regress("claims ~ age", policies, errors=errors, method="mle")
+    >>> fit.summary()["sd"].round(3).tolist()
+    [0.084, 0.002, 0.528]
     """
 
     column: Any

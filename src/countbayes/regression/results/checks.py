@@ -33,6 +33,8 @@ _MEAN_DISTANCE = 0.87
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Checks(Result):
+    """Posterior predictive checks of a regression, as `RegressionFit.check` returns them."""
+
     pit: Array
     """Each fitted row's randomised probability integral transform; uniform under a good fit."""
     _frequencies: pd.DataFrame
@@ -42,7 +44,11 @@ class Checks(Result):
 
     @property
     def frequencies(self) -> pd.DataFrame:
-        """How many rows have each count, `observed` and `expected`: a rootogram's bars."""
+        """The `observed` and `expected` number of rows with each count: a rootogram's bars.
+
+        The counts run from 0 to just past their 99% quantile. If that is beyond 100, the index
+        holds ranges of counts instead, as intervals that include their left end.
+        """
         return self._frequencies.copy()
 
     def _pit_histogram(self, bins: int) -> Array:
@@ -51,6 +57,7 @@ class Checks(Result):
         return np.diff(np.interp(edges, _PIT_GRID, self._pit_totals).round())
 
     def heading(self) -> list[str]:
+        """The lines printed above the summary: which checks failed, and what to do."""
         failed = list(self._table.index[~self._table["passed"]])
         if not failed:
             return ["Checks passed"]
@@ -60,6 +67,15 @@ class Checks(Result):
         ]
 
     def summary(self) -> pd.DataFrame:
+        """The result of each check.
+
+        Returns
+        -------
+        DataFrame
+            `observed`, `expected`, `p_value` and `passed`, which is false at p < 0.01. The rows
+            are the `dispersion`, the number of `zeros`, the distance of the `pit` from uniform,
+            and the residuals' correlation `within` a group or `serial along` a time.
+        """
         return self._table.copy()
 
 

@@ -11,7 +11,29 @@ from countbayes.regression.results.leave_one_out import sum_and_error
 
 
 def compare(fits: Mapping[str, RegressionFit]) -> pd.DataFrame:
-    """One row a fit, best first by leave-one-out `elpd`; `difference` is from the best."""
+    """Rank fits to the same rows by their leave-one-out accuracy.
+
+    Parameters
+    ----------
+    fits : dict
+        From a name to a `RegressionFit`, fitted in memory.
+
+    Returns
+    -------
+    DataFrame
+        A row for each fit, best first: the `elpd`, `se` and `effective_parameters` of `loo()`, the
+        `difference` from the best with its `difference_se`, and the number of rows `flagged`.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(1000, seed=1)
+    >>> formula = "claims ~ age + region"
+    >>> fit = cb.regress(formula, policies, exposure="years", method="laplace")
+    >>> flat = cb.regress("claims ~ 1", policies, exposure="years", method="laplace")
+    >>> cb.compare({"flat": flat, "rated": fit}).index.tolist()
+    ['rated', 'flat']
+    """
     valid = isinstance(fits, Mapping) and all(isinstance(f, RegressionFit) for f in fits.values())
     if not valid or not fits:
         raise InputError("Give compare a dict from names to regression fits.")

@@ -52,6 +52,15 @@ def cross_validate(
     -------
     DataFrame
         A row for each fold: the scores of `fit.score`, and whether its fit `converged`.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(1000, seed=1)
+    >>> formula = "claims ~ age + region"
+    >>> fit = cb.regress(formula, policies, exposure="years", method="laplace")
+    >>> cb.cross_validate(fit, policies, folds=2)["rows"].tolist()
+    [500, 500]
     """
     if not isinstance(fit, RegressionFit):
         raise InputError(f"cross_validate needs a fit from cb.regress, not {described(fit)}.")

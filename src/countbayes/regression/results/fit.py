@@ -48,7 +48,21 @@ MAX_POINTWISE_VALUES = 50_000_000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RegressionFit(Result):
-    """What `regress` and `regress_matrix` return."""
+    """A fitted regression, as `regress` and `regress_matrix` return it.
+
+    It cannot be changed, and prints as the lines of `heading()` above `summary()`. Tables come back
+    as pandas frames with the input's row labels; for Dask input, those with a value for each row
+    are lazy. Methods that take `new` rows use the fitted rows if none are given.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(1000, seed=1)
+    >>> formula = "claims ~ age + region"
+    >>> fit = cb.regress(formula, policies, exposure="years", method="laplace")
+    >>> fit.family, fit.method, fit.converged
+    ('poisson', 'laplace', True)
+    """
 
     _model: Model
     _estimate: Estimate
@@ -58,7 +72,7 @@ class RegressionFit(Result):
 
     @property
     def method(self) -> str:
-        """The name of the one that ran."""
+        """The method that ran: "mle", "laplace", "mcmc" or "metropolis"."""
         return self._estimate.method
 
     @property
@@ -102,7 +116,7 @@ class RegressionFit(Result):
 
     @property
     def has_rows(self) -> bool:
-        """False for a model that was saved without its training rows."""
+        """Whether the fit holds its training rows, which `cb.save` leaves out by default."""
         return self._fitted_to is not None
 
     @property
@@ -112,21 +126,26 @@ class RegressionFit(Result):
 
     @property
     def columns(self) -> dict[str, Kind]:
-        """The columns that new rows need, each with how a file's cells should be read."""
+        """The columns that new rows need, exposure included, with how to read each from a file."""
         return self._model.reader.columns
 
     @property
     def covariates(self) -> list[str]:
-        """The columns that new rows need, besides any exposure."""
+        """The names of the columns that new rows need, besides any exposure."""
         return self._model.reader.matrix_columns or self._model.reader.covariates
 
     @property
     def family(self) -> str:
+        """The name of the family that was fitted, such as "negative_binomial"."""
         return self._model.family.name
 
     @property
     def names(self) -> list[str]:
-        """The summary's rows."""
+        """The names of the parameters, which are the summary's rows.
+
+        The mean's coefficients come first, then `zeros:name`, then `theta`, `phi` or
+        `dispersion:name`, and then the terms' SDs and correlations in the formulas' order.
+        """
         return list(self._estimate.layout.index)
 
     @property
@@ -135,18 +154,21 @@ class RegressionFit(Result):
 
     @property
     def acceptance_rate(self) -> float | None:
-        """For chains, the share of proposals that were taken."""
+        """The fraction of the chains' proposals that were accepted, or None without chains."""
         return None if self._chains is None else self._chains.acceptance_rate
 
     @property
     def divergences(self) -> int | None:
-        """For chains, the number of trajectories that went astray."""
+        """The number of the chains' trajectories that diverged, or None without chains."""
         return None if self._chains is None else self._chains.divergences
 
     @cached_property
     @numerical
     def draws(self) -> Array:
-        """(chain, draw, parameter), in the summary's order; Gaussian for the MLE and Laplace."""
+        """The draws of the parameters, shaped (chain, draw, parameter), in the order of `names`.
+
+        For the MLE and the Laplace fit they come from a Gaussian.
+        """
         draws = self._estimate.shown(self._estimate.draws)
         draws.flags.writeable = False
         return draws
@@ -154,18 +176,53 @@ class RegressionFit(Result):
     @property
     @numerical
     def covariance(self) -> pd.DataFrame:
-        """Of the summary's rows."""
+        """The covariance of the parameters, as a frame labelled by `names`.
+
+        It is the inverse Hessian, or the covariance of the chains, and it follows `errors`.
+        """
         index = self._estimate.layout.index
         return pd.DataFrame(self._estimate.covariance(), index=index, columns=index)
 
     def heading(self) -> list[str]:
+        """The lines printed above the summary: what ran and why, and any cautions."""
         return list(heading.lines(self))
 
     @numerical
     def summary(
         self, *, level: float = 0.95, robust: bool = False, priors: bool = False
     ) -> pd.DataFrame:
-        """One row a parameter. `robust` gives the MLE sandwich errors; `priors` adds a column."""
+        """The estimate and interval of each parameter.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            The probability inside the equal-tailed intervals.
+        robust : bool, default False
+            Give the MLE White's sandwich (HC0) errors. Other methods are fitted with `errors=`.
+        priors : bool, default False
+            Add a column `prior` that describes each parameter's prior.
+
+        Returns
+        -------
+        DataFrame
+            A row for each of `names`: `estimate`, `sd`, `lower` and `upper`, then `z` and
+            `p_value` for the MLE, or `ess` and `r_hat` for chains. The estimate is the maximum
+            for the MLE, the mode for Laplace, and the mean for chains.
+
+        Examples
+        --------
+        >>> import countbayes as cb
+        >>> policies = cb.simulate.claims(1000, seed=1)
+        >>> formula = "claims ~ age + region"
+        >>> fit = cb.regress(formula, policies, exposure="years", method="laplace")
+        >>> fit.summary().round(2)
+                         estimate    sd  lower  upper
+        parameter
+        Intercept           -0.33  0.09  -0.50  -0.16
+        age                 -0.02  0.00  -0.02  -0.01
+        region[T.south]      0.26  0.06   0.14   0.38
+        region[T.west]      -0.25  0.07  -0.40  -0.10
+        """
         table, prior = self._estimate_with(robust).table(level), self._model.prior
         if priors:
             order = self._estimate.layout.order
@@ -174,7 +231,34 @@ class RegressionFit(Result):
 
     @numerical
     def rate_ratios(self, *, level: float = 0.95, robust: bool = False) -> pd.DataFrame:
-        """The summary of exp(β), for the mean's coefficients."""
+        """The summary of exp(β), the factor by which each coefficient multiplies the mean count.
+
+        Parameters
+        ----------
+        level : float, default 0.95
+            The probability inside the equal-tailed intervals.
+        robust : bool, default False
+            Give the MLE White's sandwich (HC0) errors. Other methods are fitted with `errors=`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each of the mean's coefficients, with the columns of `summary`.
+
+        Examples
+        --------
+        >>> import countbayes as cb
+        >>> policies = cb.simulate.claims(1000, seed=1)
+        >>> formula = "claims ~ age + region"
+        >>> fit = cb.regress(formula, policies, exposure="years", method="laplace")
+        >>> fit.rate_ratios()["estimate"].round(2)
+        parameter
+        Intercept          0.72
+        age                0.98
+        region[T.south]    1.30
+        region[T.west]     0.78
+        Name: estimate, dtype: float64
+        """
         return self._estimate_with(robust).rate_ratios(level)
 
     def _estimate_with(self, robust: bool) -> Estimate:
@@ -205,7 +289,29 @@ class RegressionFit(Result):
 
     @numerical
     def group_effects(self, name: str, *, level: float = 0.95) -> pd.DataFrame:
-        """One row a level, on the predictor's scale: of "g", of the slopes "x|g", or "zeros:g"."""
+        """The effect of each level of a group, curve, series or map, on the predictor's scale.
+
+        Parameters
+        ----------
+        name : str
+            `"g"` for the intercepts of `(1 | g)`, `"x|g"` for its slopes, `"zeros:g"` for a group
+            in the zeros' formula, or a term such as `"s(x)"` or `"rw(t)"`.
+        level : float, default 0.95
+            The probability inside the equal-tailed intervals.
+
+        Returns
+        -------
+        DataFrame
+            `estimate`, `sd`, `lower` and `upper`, indexed by level.
+
+        Examples
+        --------
+        >>> import countbayes as cb
+        >>> policies = cb.simulate.claims(1000, seed=1)
+        >>> fit = cb.regress("claims ~ (1 | region)", policies, method="laplace")
+        >>> fit.group_effects("region").index.tolist()
+        ['north', 'south', 'west']
+        """
         if not self._has_terms:
             raise InputError(f"The model has no group effects. Add (1 | {name}) to its formula.")
         levels = self._levels[check_choice("group", name, self._levels)]
@@ -224,7 +330,10 @@ class RegressionFit(Result):
     @cached_property
     @numerical
     def log_likelihood(self) -> float:
-        """At the estimate, with constants included and any effects integrated out."""
+        """The log-likelihood at the estimate, with its constants, as in R.
+
+        Any group effects, curves, series and maps are integrated out.
+        """
         if self._has_terms:
             return criteria.marginal_log_likelihood(self._effects.mode)
         return self._log_likelihood_at(self._estimate.point)
@@ -237,7 +346,8 @@ class RegressionFit(Result):
     def deviance(self) -> float:
         """Twice the log-likelihood lost against a mean for each row, at the fitted theta.
 
-        With group effects it is −2 × the log-likelihood, as glmmTMB reports it.
+        Only the Poisson and the negative binomial have one, and the others' is NaN. With group
+        effects it is −2 × the log-likelihood for every family, as glmmTMB reports it.
         """
         if self._has_terms:
             return -2 * self.log_likelihood
@@ -247,15 +357,15 @@ class RegressionFit(Result):
 
     @property
     def aic(self) -> float:
-        """Akaike's information criterion."""
+        """Akaike's information criterion at the estimate, as in R. Lower is better."""
         return 2 * (self._estimate.rank - self.log_likelihood)
 
     @cached_property
     @numerical
     def log_evidence(self) -> float | None:
-        """By Laplace's formula or, from chains, bridge sampling.
+        """The log marginal likelihood, by Laplace's formula or, from chains, bridge sampling.
 
-        None without a proper prior, and under a horseshoe, whose spike neither can follow.
+        It is None without a proper prior, and under a horseshoe, whose spike neither can follow.
         """
         prior = self._model.prior
         if prior is None or prior.flat.any() or prior.horseshoe is not None:
@@ -264,7 +374,7 @@ class RegressionFit(Result):
 
     @property
     def separated(self) -> Any:
-        """For the MLE, whether each input row's fitted mean goes to 0."""
+        """For the MLE, whether each input row's fitted mean goes to 0; otherwise None."""
         if not isinstance(self._estimate, LikelihoodEstimate):
             return None
         rows = self._limited_rows
@@ -278,8 +388,35 @@ class RegressionFit(Result):
     def check(self, *, by: Any = None, time: Any = None, seed: Seed = 0) -> checks.Checks:
         """Compare the data's dispersion, zeros and PIT values with what the fit predicts.
 
-        It also tests whether rows are alike within the groups `by`, or along `time`; each is a
-        column's name or its values. Without either, it tests the columns that look like those.
+        It also tests whether the residuals are alike within groups or along a time. Without `by`
+        or `time`, it tests the columns of the fitted table that look like those.
+
+        Parameters
+        ----------
+        by : str or array of shape (rows,), optional
+            The labels of groups, as a column's name or its values.
+        time : str or array of shape (rows,), optional
+            Numbers or dates, given in the same way.
+        seed : int or numpy.random.Generator, default 0
+            Randomises `pit`. The tests do not depend on it.
+
+        Returns
+        -------
+        Checks
+            The tests, each row's PIT value, and the frequencies of the counts.
+
+        Examples
+        --------
+        >>> import countbayes as cb
+        >>> policies = cb.simulate.claims(1000, seed=1)
+        >>> formula = "claims ~ age + region"
+        >>> fit = cb.regress(formula, policies, exposure="years", method="laplace")
+        >>> fit.check().summary()["passed"]
+        check
+        dispersion    True
+        zeros         True
+        pit           True
+        Name: passed, dtype: bool
         """
         if by is None and time is None and type(seed) is int and seed == 0:
             return self._default_checks
@@ -300,12 +437,33 @@ class RegressionFit(Result):
 
     @numerical
     def loo(self) -> LeaveOneOut:
-        """Leave-one-out predictive accuracy, by Pareto-smoothed importance sampling."""
+        """Leave-one-out predictive accuracy, by Pareto-smoothed importance sampling.
+
+        Returns
+        -------
+        LeaveOneOut
+            Its `elpd` is higher for a model that predicts better. `cb.compare` ranks fits by it.
+
+        Examples
+        --------
+        >>> import countbayes as cb
+        >>> policies = cb.simulate.claims(1000, seed=1)
+        >>> formula = "claims ~ age + region"
+        >>> fit = cb.regress(formula, policies, exposure="years", method="laplace")
+        >>> round(fit.loo().effective_parameters)
+        4
+        """
         return leave_one_out(self._training, self._own_draws, self._cavity)
 
     @numerical
     def pointwise_log_likelihood(self) -> Array:
-        """Shaped (chain, draw, fitted row), given any effects and without the rows' weights."""
+        """The log-likelihood of each fitted row at each draw, given any effects.
+
+        Returns
+        -------
+        ndarray of shape (chain, draw, fitted row)
+            The rows' weights are not applied. More than 50 million values are refused.
+        """
         training = self._training.only("pointwise_log_likelihood()")
         counts, predictions = training.problem.observed.counts, training.predictions
         shape = *self._estimate.own_draws.shape[:2], len(counts)

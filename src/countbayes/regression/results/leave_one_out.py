@@ -24,22 +24,31 @@ _HIGH_LEVERAGE = 0.3
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LeaveOneOut(Result):
+    """Leave-one-out predictive accuracy, as `RegressionFit.loo` returns it."""
+
     elpd: float
     """The sum over rows of the log predictive probability of each, fitted without it."""
     se: float
+    """The standard error of `elpd`."""
     effective_parameters: float
+    """How much higher that sum is with the rows left in."""
     _flagged: int
     _pointwise: Shards[pd.DataFrame]
 
     @property
     def pointwise(self) -> pd.DataFrame:
-        """Each fitted row's `count`, `weight`, `elpd`, `pareto_k`, and whether it is `flagged`."""
+        """Each fitted row's `count`, `weight`, `elpd` and `pareto_k`, and whether it is `flagged`.
+
+        A row is flagged, with a warning, if its Pareto k is above 0.7.
+        """
         return self._pointwise.table(lambda table: table.drop(columns="within"))
 
     def heading(self) -> list[str]:
+        """The line printed above the summary, with the number of flagged rows."""
         return [f"Leave-one-out; {self._flagged} rows flagged as unreliable"]
 
     def summary(self) -> pd.DataFrame:
+        """A frame of one row: `elpd`, `se` and `effective_parameters`."""
         names = ("elpd", "se", "effective_parameters")
         return pd.DataFrame({name: [getattr(self, name)] for name in names})
 

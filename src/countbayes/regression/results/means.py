@@ -79,6 +79,19 @@ def means(
     -------
     DataFrame
         `estimate`, `sd`, `lower` and `upper`, indexed by any `by` and then by `column`.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(1000, seed=1)
+    >>> formula = "claims ~ age + region"
+    >>> fit = cb.regress(formula, policies, exposure="years", method="laplace")
+    >>> fit.means("region").round(2)
+            estimate    sd  lower  upper
+    region
+    north       0.32  0.02   0.29   0.35
+    south       0.42  0.02   0.38   0.45
+    west        0.25  0.01   0.22   0.28
     """
     found = _standardise(fit, column, by, at, over, total, groups, level)
     labels = found.levels.labels
@@ -121,6 +134,17 @@ def contrasts(
     DataFrame
         A row for each pair: any `by`, then `level`, `against`, `estimate`, `sd`, `lower`,
         `upper`, and the `probability` that the mean of `level` is the higher.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(1000, seed=1)
+    >>> formula = "claims ~ age + region"
+    >>> fit = cb.regress(formula, policies, exposure="years", method="laplace")
+    >>> fit.contrasts("region", against="north")[["level", "estimate"]].round(2)
+       level  estimate
+    0  south      1.30
+    1   west      0.78
     """
     is_ratio = check_choice("scale", scale, SCALES) == "ratio"
     found = _standardise(fit, column, by, at, over, total, groups, level)

@@ -38,10 +38,41 @@ def expected(
     level: float = 0.95,
     groups: str = "own",
 ) -> pd.DataFrame:
-    """Each row's mean count. Without `new`, the rows are those of the fit.
+    """The mean count of each row, with its uncertainty.
 
-    `groups` is "own" for a row's own effects, "typical" for effects of 0, or "average" for the
-    mean over a new group.
+    Parameters
+    ----------
+    new : table or matrix, optional
+        The rows, with the fit's `covariates`. By default they are the fitted rows, of which those
+        that were left out for a zero exposure or weight give NaN.
+    exposure : str, float or array of shape (rows,), optional
+        By default the fit's column of exposure in `new`, or the fitted rows' own. The fitted rows
+        can take another only in a model without an offset.
+    offset : array of shape (rows,), optional
+        The offset of the new rows, for a fit by `regress_matrix`.
+    level : float, default 0.95
+        The probability inside the equal-tailed intervals.
+    groups : {"own", "typical", "average"}, default "own"
+        Whose mean is meant: that with the row's own group effects, that with effects of 0, or the
+        average over new groups. It applies to `ar1` and `spatial` too.
+
+    Returns
+    -------
+    DataFrame
+        `estimate`, `sd`, `lower` and `upper`, by the rows' labels. A level that the fit has not
+        seen gives NaN, with a warning.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(1000, seed=1)
+    >>> formula = "claims ~ age + region"
+    >>> fit = cb.regress(formula, policies, exposure="years", method="laplace")
+    >>> new = {"age": [25, 60], "region": ["north", "south"], "years": [1, 1]}
+    >>> fit.expected(new).round(2)
+       estimate    sd  lower  upper
+    0      0.46  0.03   0.41   0.52
+    1      0.32  0.02   0.30   0.36
     """
     predictions = predictions_for(fit, new, exposure, offset, groups)
     draws = None if fit._is_gaussian else fit._draws(groups, fit._estimate.draws_at(level))
@@ -71,6 +102,15 @@ def expected_draws(
     -------
     ndarray, shape (draw, row)
         NaN for a row that cannot be predicted.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(1000, seed=1)
+    >>> formula = "claims ~ age + region"
+    >>> fit = cb.regress(formula, policies, exposure="years", method="laplace")
+    >>> fit.expected_draws(policies[:3], draws=100).shape
+    (100, 3)
     """
     predictions = predictions_for(fit, new, exposure, offset, groups).only("expected_draws()")
     found = fit._draws(groups, fit._estimate.draws)
@@ -94,7 +134,27 @@ def predict(
 ) -> CountDistribution | LazyCounts:
     """The distribution of each row's next count, averaged over the posterior.
 
-    `groups` is as in `expected`.
+    Parameters
+    ----------
+    new, exposure, offset, groups
+        As in `expected`.
+    plug_in : bool, default False
+        Use the estimate alone and ignore its uncertainty, which is too narrow on little data.
+
+    Returns
+    -------
+    CountDistribution
+        One distribution for each row. For Dask rows its methods give lazy results.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(1000, seed=1)
+    >>> formula = "claims ~ age + region"
+    >>> fit = cb.regress(formula, policies, exposure="years", method="laplace")
+    >>> new = {"age": [25, 60], "region": ["north", "south"], "years": [1, 1]}
+    >>> fit.predict(new).pmf(0).round(1)
+    array([0.6, 0.7])
     """
     predictions = predictions_for(fit, new, exposure, offset, groups)
     if plug_in:
@@ -113,7 +173,32 @@ def prior_predict(
     draws: int = 4000,
     seed: Seed = 0,
 ) -> CountDistribution | LazyCounts:
-    """The distribution of each row's count under the prior alone."""
+    """The distribution of each row's count under the prior alone, which must be proper.
+
+    Parameters
+    ----------
+    new, exposure, offset
+        As in `expected`.
+    draws : int, default 4000
+        The number of draws from the prior.
+    seed : int or numpy.random.Generator, default 0
+        For those draws.
+
+    Returns
+    -------
+    CountDistribution
+        One distribution for each row.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(1000, seed=1)
+    >>> formula = "claims ~ age + region"
+    >>> fit = cb.regress(formula, policies, exposure="years", method="laplace")
+    >>> new = {"age": [25, 60], "region": ["north", "south"], "years": [1, 1]}
+    >>> fit.prior_predict(new).ppf(0.25)
+    array([0., 0.])
+    """
     layout = fit._estimate.layout
     rng = generator(seed)
     asked = check_whole("draws", draws) * (layout.size + layout.effect_count)
@@ -133,10 +218,36 @@ def effect(
     level: float = 0.95,
     groups: str | None = None,
 ) -> pd.DataFrame:
-    """The mean count at exposure 1 as `column` varies, the others at their median or mode.
+    """The mean count at exposure 1 as one covariate varies, the others at their median or mode.
 
-    With `by`, there is a curve for each value of that column.
-    `groups` is as in `expected`; by default "average", or "own" if `column` names groups.
+    Parameters
+    ----------
+    column : str
+        The covariate. It takes each of its levels or times, or 100 values across its range.
+    by : str, optional
+        Another covariate, for each value of which there is a curve.
+    level : float, default 0.95
+        The probability inside the equal-tailed intervals.
+    groups : {"average", "own", "typical"}, optional
+        As in `expected`. By default it is "average", or "own" for a column that names groups,
+        areas or the times of `ar1`.
+
+    Returns
+    -------
+    DataFrame
+        Any `by`, then `column`, `estimate`, `sd`, `lower` and `upper`.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(1000, seed=1)
+    >>> formula = "claims ~ age + region"
+    >>> fit = cb.regress(formula, policies, exposure="years", method="laplace")
+    >>> fit.effect("region").round(2)
+      region  estimate    sd  lower  upper
+    0  north      0.31  0.01   0.28   0.34
+    1  south      0.40  0.02   0.37   0.44
+    2   west      0.24  0.01   0.22   0.27
     """
     profiles = fit._profiles
     varied = [column] if by is None or by == column else [by, column]

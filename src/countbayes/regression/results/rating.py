@@ -71,6 +71,18 @@ def rating_table(
         `factor`, `level`, `exposure`, `events`, `relativity`, `lower`, `upper`, and whether the
         level is the `base`. The first row holds the base rate. Columns whose effects do not
         multiply share one factor, with a row for each combination.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(1000, seed=1)
+    >>> formula = "claims ~ age + region"
+    >>> fit = cb.regress(formula, policies, exposure="years", method="laplace")
+    >>> fit.rating_table().query("factor == 'region'")[["level", "relativity"]].round(2)
+        level  relativity
+    63  north        1.00
+    64  south        1.30
+    65   west        0.78
     """
     reader = fit._model.reader
     if reader.matrix_columns:

@@ -43,6 +43,15 @@ def residuals(fit: "RegressionFit", kind: str = "quantile", *, seed: Seed = 0) -
     -------
     Series
         By the input's row labels; NaN for a row that was not fitted.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(1000, seed=1)
+    >>> formula = "claims ~ age + region"
+    >>> fit = cb.regress(formula, policies, exposure="years", method="laplace")
+    >>> fit.residuals("pearson").head(3).round(1).tolist()
+    [-1.4, -1.1, 2.3]
     """
     check_choice("kind", kind, KINDS)
     training = fit._training.only("residuals()")

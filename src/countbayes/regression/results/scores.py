@@ -52,6 +52,17 @@ def score(
         mean Poisson deviance of the mean counts, whatever the family (lower is better); the
         `actual` and the `expected` total; the `gini` index of the ranking by rate; the intervals'
         `coverage`; and the number of `rows` that were scored.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(1000, seed=1)
+    >>> formula = "claims ~ age + region"
+    >>> fit = cb.regress(formula, policies, exposure="years", method="laplace")
+    >>> fit.score(cb.simulate.claims(500, seed=2))[["actual", "expected"]].round()
+    actual      684.0
+    expected    718.0
+    dtype: float64
     """
     low_tail, high_tail = tail_probabilities(level)
     rows = read_counted(fit, new, counts, exposure, offset, weights, groups)

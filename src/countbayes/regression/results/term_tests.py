@@ -50,6 +50,18 @@ def test(fit: "RegressionFit", term: str | list[str]) -> pd.Series:
         The chi-squared `statistic`, its `df` and its `p_value`. Its name says which test was
         used: the likelihood ratio for the MLE under the model's own errors and for groups,
         series and maps, and otherwise Wald's, from the fit's covariance.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> policies = cb.simulate.claims(1000, seed=1)
+    >>> formula = "claims ~ age + region"
+    >>> fit = cb.regress(formula, policies, exposure="years", method="laplace")
+    >>> fit.test("region").round(1)
+    statistic    55.1
+    df            2.0
+    p_value       0.0
+    Name: Wald, dtype: float64
     """
     names = list(term) if isinstance(term, list | tuple) else [term]
     if not names or not all(isinstance(name, str) for name in names):
