@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 import countbayes as cb
 from benchmarks import term_problems
@@ -308,3 +309,37 @@ def test_terms_survive_saving(method, tmp_path):
             np.testing.assert_allclose(copy.group_effects(name), fit.group_effects(name))
     pd.testing.assert_frame_equal(full.check().summary(), fit.check().summary())
     assert fit.group_effects("rw(t)").index[1] == pd.Timestamp("2020-01-13")
+
+
+def test_a_far_outlier_of_x_leaves_the_curve_among_the_other_rows_alone():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(0, 1, 300)
+    table = pd.DataFrame({"x": x, "y": rng.poisson(np.exp(1 + np.sin(np.log(x))))})
+    with_outlier = pd.concat([table, pd.DataFrame({"x": [1e6], "y": [3]}, index=[300])])
+    new = {"x": [0.2, 1, 5]}
+    plain = cb.regress("y ~ s(x)", table, method="laplace").expected(new)
+    found = cb.regress("y ~ s(x)", with_outlier, method="laplace").expected(new)
+    assert (abs(found["estimate"] - plain["estimate"]) < plain["sd"]).all()
+
+
+def test_leaving_out_a_huge_count_of_a_walk_leaves_what_its_two_neighbours_say():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(1e9 * np.exp(rng.normal(0, 0.05, 60).cumsum()))
+    fit = cb.regress("y ~ rw(t)", {"t": np.arange(60), "y": counts}, method="laplace")
+    logs = np.log(counts)
+    sd = fit.summary().at["sd(rw(t))", "estimate"] / np.sqrt(2)
+    exact = stats.norm.logpdf(logs[1:-1], (logs[:-2] + logs[2:]) / 2, sd) - logs[1:-1]
+    np.testing.assert_allclose(fit.loo().pointwise["elpd"][1:-1], exact, atol=0.02)
+
+
+def test_a_forecast_whose_tail_is_too_long_for_a_mean_stays_within_its_interval():
+    table = {"t": np.arange(30) % 3, "y": np.random.default_rng(0).poisson(4, 30)}
+    found = cb.regress("y ~ rw(t, order=2)", table, method="laplace").expected({"t": [5]}).iloc[0]
+    assert found["lower"] < found["estimate"] < found["upper"]
+    assert found["sd"] == np.inf
+
+
+def test_a_series_of_zeros_does_not_determine_how_its_level_varies():
+    with pytest.warns(cb.FitWarning, match="No finite maximum"):
+        fit = cb.regress("y ~ rw(t)", {"t": np.arange(20), "y": np.zeros(20)}, method="mle")
+    assert fit.summary().loc["sd(rw(t))"].isna().all()

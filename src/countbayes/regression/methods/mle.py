@@ -66,6 +66,8 @@ def maximum_likelihood(
     for direction in reversed(directions):
         extremes |= {int(j): np.inf * np.sign(direction[j]) for j in lost if direction[j]}
     extremes |= _hyperparameter_extremes(layout, found.gaussian.mean, found.is_on_boundary)
+    if found.separated == problem.totals.rows:  # no row is left to show how the effects vary
+        extremes |= dict.fromkeys(range(layout.width, layout.size), np.nan)
     notes = _notes(problem, found, extremes)
     extremes |= dict.fromkeys(map(int, np.flatnonzero(found.collinear)), np.nan)
     estimate = LikelihoodEstimate(

@@ -15,6 +15,7 @@ from scipy import special
 from countbayes.numerics import Array
 from countbayes.numerics.threads import map_rows
 from countbayes.regression.model.marginal import Mode
+from countbayes.regression.model.prior import DEFAULT_SD
 
 _NODES, _NODE_WEIGHTS = special.roots_hermitenorm(20)
 _MOST_ROUNDS, _DAMPING, _TOLERANCE = 30, 0.7, 1e-3
@@ -61,8 +62,22 @@ def _marginals(mode: Mode, slopes: Array, precisions: Array) -> tuple[Array, Arr
     curvature[0, 0] = precisions
     rows = mode.rows._replace(scores=np.vstack([slopes, mode.rows.scores[1:]]), curvature=curvature)
     moved = replace(mode, rows=rows, whole=mode.marginal.has_few_crossed)
-    shifts = mode.marginal.system.times(moved.solve(moved.gradient[None])[0])
-    return shifts[0], np.maximum(moved.row_covariances[0, 0], 1e-300)
+    shifts = _moves(moved, moved.gradient)
+    variances = np.maximum(moved.row_covariances[0, 0], np.finfo(float).tiny)
+    if not any(term.constraints.shape[0] for term in mode.marginal.layout.terms):
+        return shifts, variances
+    # At a fixed intercept, effects that must add up to 0 would give away the one that is left out.
+    # So the intercept is integrated out too. `left` is what the effects leave of a unit rise in it.
+    raised = rows._replace(scores=np.vstack([slopes + precisions, mode.rows.scores[1:]]))
+    left = 1 - _moves(moved, replace(moved, rows=raised).gradient - moved.gradient)
+    precision = precisions @ left + DEFAULT_SD**-2
+    rise = (slopes.sum() - precisions @ shifts) / precision
+    return shifts + rise * left, variances + left**2 / precision
+
+
+def _moves(mode: Mode, gradient: Array) -> Array:
+    """How far Newton's step for this gradient of the effects moves each row's log mean."""
+    return np.asarray(mode.marginal.system.times(mode.solve(gradient[None])[0])[0])
 
 
 def _tilted(

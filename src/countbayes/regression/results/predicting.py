@@ -60,7 +60,8 @@ def expected(
     -------
     DataFrame
         `estimate`, `sd`, `lower` and `upper`, by the rows' labels. A level that the fit has not
-        seen gives NaN, with a warning.
+        seen gives NaN, with a warning. Where a forecast's tail is too long for a mean, `estimate`
+        is the median and `sd` is infinite.
 
     Examples
     --------

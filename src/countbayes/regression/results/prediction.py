@@ -27,6 +27,9 @@ from countbayes.regression.results.latent import Draws, Latent, Shifts
 
 _COLUMNS = ["estimate", "sd", "lower", "upper"]
 _AVERAGING_NODES = 15
+# A far forecast can have so long a tail that a few draws make up its mean. If that lies above this
+# fraction of the draws, the median is given instead.
+_HIGHEST_RANK_OF_MEAN = 0.95
 # Even at one estimate a new level's effects have to be integrated out, over this many values.
 _PLUG_IN_DRAWS = 400
 
@@ -215,6 +218,10 @@ class Predictions:
                 table[:, 0] = self._means(centre, at)[:, 0]
             elif self.groups == "average":  # exp(SD²/2) has too long a tail for a mean
                 table[:, 0] = np.median(means, axis=1)
+            elif self._shifts.has_new_own_levels:
+                has_no_mean = (means < table[:, :1]).mean(1) > _HIGHEST_RANK_OF_MEAN
+                table[has_no_mean, 0] = np.median(means[has_no_mean], axis=1)
+                table[has_no_mean, 1] = np.inf
             return table
 
         return self._tabulate(block, raw)

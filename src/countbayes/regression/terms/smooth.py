@@ -27,6 +27,8 @@ MAX_VALUES = 1_000_000_000
 # Twice mgcv's default. The penalty removes what is not needed, but cannot add what is lacking.
 _BASIS = 20
 _DEGREE = 3
+# A line passes through any two.
+_FEWEST_VALUES = 3
 # The prior SD of the straight line's rise over one SD of x, as for any other covariate.
 _LINE_SD = 1.25
 # The pole at 0 lets a straight line be straight. The long tail allows sharp peaks, which take an SD
@@ -36,13 +38,16 @@ _PRIOR = LogOfSpread(rise=0.25, fall=1.0, scale=1.0)
 _NUGGET = 1e-14
 # The basis is centred and scaled on this many quantiles of x.
 _QUANTILES = 1000
+# A value is an outlier if it lies beyond these quantiles of x by this many times their distance.
+_CENTRAL_QUANTILES = (0.05, 0.95)
+_FENCE = 5.0
 _SHOWN_POINTS = 100
 _BLOCK_ROWS = 8192
 
 
 @dataclass(frozen=True, eq=False)
 class Smooth(Term):
-    """Its SD is the root mean square, over the rows, of the curve's departure from a line."""
+    """Its SD is the root mean square, of the curve's departure from a line, outliers aside."""
 
     kind = "s"
     proposal_power = _PRIOR.rise
@@ -61,10 +66,10 @@ class Smooth(Term):
         """Knots lie at quantiles of the distinct values, or evenly round a period."""
         values, options = source.slopes.column, dict(source.part.options)
         distinct, codes = np.unique(values, return_inverse=True)
-        if len(distinct) < 3:
+        if len(distinct) < _FEWEST_VALUES:
             raise InputError(
-                f"{source.label} needs at least 3 different values, and has {len(distinct)}. Use "
-                "the column as it is."
+                f"{source.label} needs at least {_FEWEST_VALUES} different values, and has "
+                f"{len(distinct)}. Use the column as it is."
             )
         size, period = int(options.get("k", _BASIS)), options.get("period")
         check_limit("curves × basis functions", source.size * size, MAX_EFFECTS, "Lower k.")
@@ -175,7 +180,21 @@ def _open_basis(distinct: Array, size: int, grid: Array) -> tuple[Array, Array]:
     line = (abscissae - grid.mean()) / grid.std()
     unpenalised = np.column_stack([np.ones(len(line)), line])
     curved = _curved(knots, np.eye(len(line)), unpenalised, grid)
+    central = _without_outliers(grid)
+    if len(central) < len(grid) and len(np.unique(central)) >= _FEWEST_VALUES:
+        # Otherwise the empty stretch out to an outlier takes nearly all the prior's variance, and
+        # a curve among the other rows needs an SD in the hundreds, which no search would find.
+        values = BSpline(knots, curved, _DEGREE)(central)
+        lines = np.vander((central - central.mean()) / central.std(), 2)
+        departures = values - lines @ np.linalg.lstsq(lines, values)[0]
+        curved *= np.sqrt(len(central)) / np.linalg.norm(departures)
     return knots, np.column_stack([curved, line])
+
+
+def _without_outliers(values: Array) -> Array:
+    low, high = np.quantile(values, _CENTRAL_QUANTILES)
+    margin = _FENCE * (high - low)
+    return np.asarray(values[(values >= low - margin) & (values <= high + margin)])
 
 
 def _cyclic_basis(distinct: Array, size: int, grid: Array, period: float) -> tuple[Array, Array]:
