@@ -1,7 +1,6 @@
 """Does the fitted model describe the counts? Dispersion, zeros, the PIT and dependence."""
 
 from dataclasses import dataclass
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from scipy import special
 from countbayes.numerics import Array
 from countbayes.numerics.threads import slices, threaded_map
 from countbayes.predictive import Components
-from countbayes.regression.results import dependence_checks
+from countbayes.regression.results import dependence_checks, frequencies
 from countbayes.regression.results.cavity import Cavity
 from countbayes.regression.results.criteria import Training
 from countbayes.regression.results.latent import Draws
@@ -21,7 +20,6 @@ from countbayes.regression.results.thinning import affordable
 from countbayes.results import Result
 
 _LEVEL = 0.01
-_MAX_SHOWN_COUNT = 100
 # Rows × draws that a check may cost, within the fewest and the most draws.
 _BUDGET, _FEWEST_DRAWS, _MOST_DRAWS = 4e6, 20, 400
 _FEWEST_QUANTILES = 100
@@ -87,6 +85,9 @@ class _Block(NamedTuple):
     step: Array
     """Each row's probability of its own count."""
     frequencies: Array
+    """The expected number of these rows with each count that is shown singly."""
+    means: Array
+    """Each row's mean count, if the counts are shown in bins."""
 
 
 class Judged(NamedTuple):
@@ -108,7 +109,7 @@ class Judged(NamedTuple):
         raw = fitted.predictions.raw(affordable(draws, rows, _BUDGET, fewest, _MOST_DRAWS))
         return cls(fitted, fitted.used, raw, cavity)
 
-    def components(self, part: slice) -> Components:
+    def components(self, part: slice | Array) -> Components:
         """Of some of the fitted rows."""
         linear = self.fitted.predictions.linear(self.raw, self.used[part])
         if (cavity := self.cavity) is not None:
@@ -136,8 +137,8 @@ def check(
     rows = weights.sum()
     judged = Judged.of(fitted, draws, cavity)
     raw = judged.raw
-    top = np.quantile(counts, 0.99, weights=weights, method="inverted_cdf")
-    shown = np.arange(min(int(top) + 2, _MAX_SHOWN_COUNT) + 1)
+    edges = frequencies.bin_edges(counts, weights)
+    is_binned = frequencies.is_binned(edges)
 
     def block(part: slice) -> _Block:
         observed, weight, squared = counts[part, None], weights[part], weights[part] * sizes[part]
@@ -161,29 +162,35 @@ def check(
             # The rows of a group predict each other, so their errors go together.
             squared = squared * (1 + np.minimum(1, cavity.leverage / (1 - cavity.leverage))[part])
         sums = [weight @ squares, squared @ chance, weight @ zero, squared @ (zero * (1 - zero))]
-        frequencies = np.array([weight @ pmf for pmf in islice(c.pmfs(), len(shown))])
-        return _Block(np.array(sums), below, step, frequencies)
+        if is_binned:
+            return _Block(np.array(sums), below, step, np.empty(0), c.average(c.means()))
+        expected = frequencies.expected_singly(c, weight, edges)
+        return _Block(np.array(sums), below, step, expected, np.empty(0))
 
     blocks = threaded_map(block, slices(len(used), 65_536 // raw.width))
     pearson, pearson_variance, zeros, zero_variance = np.sum([part.sums for part in blocks], axis=0)
     below = np.concatenate([part.below for part in blocks])
     step = np.concatenate([part.step for part in blocks])
-    observed = np.bincount(np.minimum(counts, len(shown)).astype(int), weights, len(shown) + 1)
+    seen_zeros = weights @ (counts < 1)
     totals = _mean_pit(below, step, weights)
     distance = np.abs(totals / rows - _PIT_GRID).max()
     root = rows / np.sqrt(weights @ sizes)
     found = {
         "dispersion": (pearson.mean() / rows, 1.0, _p_value(pearson - rows, pearson_variance)),
-        "zeros": (observed[0], zeros.mean(), _p_value(zeros - observed[0], zero_variance)),
+        "zeros": (seen_zeros, zeros.mean(), _p_value(zeros - seen_zeros, zero_variance)),
         "pit": (distance, _MEAN_DISTANCE / root, special.kolmogorov(distance * root)),
     }
     found |= dependence_checks.tests(keys, used, below + step / 2 - 0.5, weights, sizes)
     table = pd.DataFrame.from_dict(found, "index", columns=["observed", "expected", "p_value"])
     table["passed"] = ~(table["p_value"] < _LEVEL)  # a check without a p-value has not failed
-    bars = {"observed": observed[:-1], "expected": sum(part.frequencies for part in blocks)}
+    if is_binned:
+        means = np.concatenate([part.means for part in blocks])
+        expected = frequencies.expected_in_bins(judged.components, means, weights, edges)
+    else:
+        expected = np.sum([part.frequencies for part in blocks], axis=0)
     return Checks(
         (below + rng.random(len(used)) * step).clip(0, 1),
-        pd.DataFrame(bars, index=pd.Index(shown, name="count")),
+        frequencies.table(counts, weights, edges, expected),
         table.rename_axis("check"),
         totals,
     )
