@@ -14,6 +14,7 @@ from countbayes.regression.data.observations import observe_table
 from countbayes.regression.families import FAMILIES
 from countbayes.regression.families.fast.negative_binomial import NegativeBinomialKernel
 from countbayes.regression.families.fast.poisson import PoissonKernel
+from countbayes.regression.model.likelihood import Likelihood
 from countbayes.regression.model.prior import resolve
 from countbayes.regression.model.problem import Problem
 
@@ -231,3 +232,30 @@ def test_a_design_frame_is_matched_by_name():
 def test_one_draw_has_no_sd():
     walk = {"method": "metropolis", "draws": 1, "chains": 1, "seed": 0}
     assert cb.regress("y ~ x", table(25), family="poisson", **walk).expected()["sd"].isna().all()
+
+
+def test_the_frequencies_of_large_counts_are_binned():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=300)
+    table = pd.DataFrame({"x": x, "y": rng.poisson(np.exp(7 + 0.1 * x))})
+    fit = cb.regress("y ~ x", table, family="poisson", method="mle")
+    found = fit.check().frequencies
+    edges = np.append(found.index.left, found.index.right[-1])
+    np.testing.assert_array_equal(found["observed"], np.histogram(table["y"], edges - 0.5)[0])
+    assert found["observed"].sum() >= 0.98 * len(table)
+    exact = np.diff(fit.predict().cdf(edges - 1).sum(0))
+    np.testing.assert_allclose(found["expected"], exact, atol=0.2)
+
+
+def test_a_wide_design_reaches_the_mode_with_two_curvatures(monkeypatch):
+    rng = np.random.default_rng(0)
+    design = rng.normal(size=(1500, 300))
+    counts = rng.poisson(np.exp(design @ rng.normal(0, 0.04, 300)))
+    points = []
+    derivatives = Likelihood.derivatives
+    monkeypatch.setattr(Likelihood, "derivatives", lambda *a: points.append(a) or derivatives(*a))
+    prior = cb.priors.Normal(sd=1)
+    fit = cb.regress_matrix(design, counts, family="poisson", prior=prior, method="laplace")
+    assert len(points) == 2
+    mode = fit.summary()["estimate"].to_numpy()
+    np.testing.assert_allclose(design.T @ (counts - np.exp(design @ mode)), mode, atol=1e-6)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
+from scipy import linalg
 
 from countbayes.inference.newton import Derivatives
 from countbayes.numerics import Array
@@ -43,6 +44,6 @@ class QuasiNewton:
         """Beside a saddle a gradient can be so large that its update is lost in rounding."""
         inverse = updated(self.inverse, move, fall)
         with suppress(np.linalg.LinAlgError):
-            root = np.linalg.inv(np.linalg.cholesky(inverse))
+            root = linalg.lapack.dtrtri(np.linalg.cholesky(inverse), lower=True)[0]
             self.curvature = root.T @ root
             self.inverse = inverse

@@ -139,8 +139,9 @@ METHODS: dict[str, Callable[[Task], Outcome]] = {
 
 def _peak(task: Task, *, precise: bool) -> tuple[JointPrior, Gaussian, bool]:
     """The prior, the Laplace fit, and whether that lies at the mode."""
-    problem, _, start, mode = task.choice
-    prior = resolve(task.prior, problem)
+    problem, _, start, mode, prior = task.choice
+    if prior is None or task.prior is not None:
+        prior = resolve(task.prior, problem)
     check_proper(problem, prior)
     is_too_rough = precise and bool(problem.layout.terms)
     if mode is None or is_too_rough or task.prior is not None or task.start is not None:

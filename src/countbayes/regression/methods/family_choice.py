@@ -13,6 +13,7 @@ from countbayes.regression.methods.laplace import find_mode
 from countbayes.regression.model.marginal import Marginal
 from countbayes.regression.model.prior import resolve
 from countbayes.regression.model.problem import Problem
+from countbayes.regression.priors.joint import JointPrior
 from countbayes.regression.terms.temporal import Temporal
 
 # The linear variance must make the counts this much more likely, in logs. Otherwise the quadratic
@@ -33,6 +34,8 @@ class Choice(NamedTuple):
     start: Array
     mode: Maximum | None = None
     """Its mode under the default prior, if that has been found on the way; with terms, roughly."""
+    default_prior: JointPrior | None = None
+    """Kept with the mode, since with thousands of columns it takes seconds to make."""
 
 
 def choose_family(poisson: Problem, family: str, *, has_own_theta: bool = False) -> Choice:
@@ -112,8 +115,9 @@ def _is_biased(linear: Choice, poisson: Choice) -> bool:
 
 
 def _at_mode(choice: Choice) -> Choice:
-    mode = find_mode(choice.problem, resolve(None, choice.problem), choice.start, precise=False)
-    return choice._replace(start=mode.polished, mode=mode)
+    prior = resolve(None, choice.problem)
+    mode = find_mode(choice.problem, prior, choice.start, precise=False)
+    return choice._replace(start=mode.polished, mode=mode, default_prior=prior)
 
 
 def _started(problem: Problem, reason: str, earlier: Choice) -> Choice:

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import ndtr, ndtri, stdtr
 
 from countbayes.errors import InputError, tail_probabilities
+from countbayes.inference.bfgs import QuasiNewton
 from countbayes.inference.gaussian import Gaussian
 from countbayes.inference.newton import Derivatives, Maximum, maximise
 from countbayes.numerics import Array
@@ -17,6 +18,7 @@ from countbayes.regression.methods.climb import climb
 from countbayes.regression.methods.estimate import Estimate
 from countbayes.regression.model.layout import Layout
 from countbayes.regression.model.marginal import Marginal
+from countbayes.regression.model.posterior import Posterior
 from countbayes.regression.model.problem import Problem
 from countbayes.regression.priors.joint import JointPrior
 
@@ -25,6 +27,11 @@ _MOST_DRAWS, _FEWEST_DRAWS, _EFFECT_VALUES = 4000, 200, 2e7
 _DIFFERENCE = 1e-6
 # A curvature below this share of the largest may be rounding.
 _FLAT = 1e-10
+# BFGS takes several times as many steps as Newton's method. It pays from this many entries in a
+# row, if a curvature also costs this many of the solves that each step needs.
+_MANY_ENTRIES = 300
+_SOLVES_A_CURVATURE = 4
+_MOST_GRADIENTS = 40
 
 
 def find_mode(
@@ -38,10 +45,38 @@ def find_mode(
 
     def objective(point: Array) -> Derivatives:
         report("Finding the maximum")
-        data, belief = problem.summed.derivatives(point), prior.derivatives(point)
+        data = problem.summed.derivatives(point)
+        belief = prior.derivatives(point)
         return data[0] + belief[0], data[1] + belief[1], data[2] + belief[2]
 
+    if _has_dear_curvature(problem):
+        posterior = Posterior(problem.summed, prior)
+        start = _approach(posterior, start, objective(start)[2], max_step)
     return maximise(objective, start, max_step=max_step)
+
+
+def _has_dear_curvature(problem: Problem) -> bool:
+    """Whether summing X' W X costs far more than a gradient does, and than solving with it."""
+    rows = problem.totals.rows
+    entries_a_row = problem.totals.size / np.dtype(float).itemsize / rows
+    is_tall = rows * entries_a_row**2 > _SOLVES_A_CURVATURE * problem.layout.size**3
+    return bool(entries_a_row >= _MANY_ENTRIES and is_tall)
+
+
+def _approach(posterior: Posterior, start: Array, curvature: Array, max_step: Array) -> Array:
+    """Near the mode by gradients alone, so that Newton's method need only confirm it."""
+
+    def function(point: Array) -> tuple[float, Array]:
+        report("Finding the maximum")
+        values, gradients = posterior.with_gradient(point[None])
+        return float(values[0]), gradients[0]
+
+    try:
+        np.linalg.cholesky(curvature)
+    except np.linalg.LinAlgError:  # BFGS must start from a peak's curvature
+        return start
+    objective = QuasiNewton(function, curvature)
+    return maximise(objective, start, max_step=max_step, max_evaluations=_MOST_GRADIENTS).polished
 
 
 def gaussian_at(mode: Maximum) -> tuple[Gaussian, bool]:
