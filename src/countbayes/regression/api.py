@@ -34,10 +34,8 @@ from countbayes.regression.results.description import Model, recipe
 from countbayes.regression.results.fit import RegressionFit
 from countbayes.regression.results.source import Source
 from countbayes.tables.columns import refuse_rows
-from countbayes.tables.frames import is_dask
 
 INTEGRATIONS = ("auto", "laplace", "quadrature")
-_FRACTIONAL = ("poisson", "mle")
 
 
 @dataclass(frozen=True)
@@ -59,6 +57,11 @@ class _Options:
         check_choice("integration", self.integration, INTEGRATIONS)
         if self.method == "mle" and self.prior is not None:
             raise InputError("The MLE uses no prior. Leave prior out, or use method='laplace'.")
+
+    @property
+    def method_name(self) -> str:
+        """Its key in `METHODS`."""
+        return "metropolis" if isinstance(self.method, Metropolis) else self.method
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -205,11 +208,6 @@ def regress(
     )
     options = options.after(prior) if isinstance(prior, RegressionFit) else options
     family = options.family
-    if is_dask(data) and (method == "metropolis" or isinstance(method, Metropolis)):
-        raise InputError(
-            "method='metropolis' cannot run on Dask: it would take thousands of passes over the "
-            "rows. Use method='mcmc' or 'auto'."
-        )
     formulas = {"mean": formula}
     for kind, text in (("zeros", zeros), ("dispersion", dispersion)):
         if text is not None and str(text).replace(" ", "") != "~1":
@@ -232,7 +230,8 @@ def regress(
     keys = [*dependence.key_columns(errors).values(), exposure, weights]
     spoken_for = [*map(dependence.column_name, keys), *observations.reader.labelled]
     covariates = observations.reader.covariates
-    source = Source() if is_dask(data) else Source(data, spoken_for, None, covariates, call)
+    is_local = observations.shards.is_local
+    source = Source(data, spoken_for, None, covariates, call) if is_local else Source()
     with progress.shown("Fitting"):
         return _fit(observations, options, given, source)
 
@@ -298,6 +297,8 @@ def regress_matrix(
 def _fit(
     observations: Observations, options: _Options, given: dict[str, Any], source: Source
 ) -> RegressionFit:
+    if options.method_name == "metropolis":  # it would take thousands of passes over a cluster
+        observations.shards.only("Unlike method='mcmc', 'metropolis'")
     rng = generator(options.seed)
     stated = options.prior if isinstance(options.prior, Mapping) else ()
     poisson = Problem.of(observations, stated)
@@ -305,9 +306,8 @@ def _fit(
     has_own_theta = "theta" in stated or options.start is not None
     choice = family_under(options.prior, poisson, options.family, has_own_theta=has_own_theta)
     problem = _with_integration(choice.problem, options)
-    if problem.totals.fractional_counts and problem.family.name != _FRACTIONAL[0]:
+    if problem.totals.fractional_counts and problem.family.name != "poisson":
         problem.shards.map(_refuse_fractions)
-    is_walk = isinstance(options.method, Metropolis)
     task = Task(
         choice._replace(problem=problem),
         options.prior,
@@ -318,7 +318,7 @@ def _fit(
         0 if options.seed is None else int(rng.integers(2**63)),
         options.method if isinstance(options.method, Metropolis) else Metropolis(),
     )
-    estimate, prior, limited = METHODS["metropolis" if is_walk else str(options.method)](task)
+    estimate, prior, limited = METHODS[options.method_name](task)
     errors, totals = options.reading["errors"], problem.totals
     model = Model(
         problem.family,
@@ -349,7 +349,7 @@ def _with_integration(problem: Problem, options: _Options) -> Problem:
 
 
 def _check_counts(problem: Problem, options: _Options) -> None:
-    if problem.totals.fractional_counts and options.method != _FRACTIONAL[1]:
+    if problem.totals.fractional_counts and options.method != "mle":
         problem.shards.map(_refuse_fractions)
     if options.family != "auto" and FAMILIES[options.family].least:
         problem.shards.map(_refuse_zeros)
