@@ -33,6 +33,7 @@ class QuasiNewton:
         self.last: tuple[float, Array, Array] | None = None
 
     def __call__(self, point: Array) -> Derivatives:
+        """The value, the gradient, and the curvature that has been learned so far."""
         value, gradient = self.function(point)
         if self.last is None or value > self.last[0] - _FARTHEST_FALL:
             if self.last is not None:

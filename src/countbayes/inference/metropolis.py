@@ -11,6 +11,20 @@ from countbayes.numerics import Array
 from countbayes.progress import report
 
 _REPORTED_STEPS = 16
+# Over the number of parameters, these are the best multiple of a Gaussian's covariance, and the
+# effective draws that each step then gives (Roberts, Gelman and Gilks 1997).
+_OPTIMAL_SCALE = 2.38**2
+_OPTIMAL_EFFICIENCY = 0.3
+# The effective draws that an open-ended run is expected to need: of each chain, and in all.
+_ESS_A_CHAIN = 100
+_LEAST_ESS = 1600
+# The warm-up goes in rounds, each of a few steps and a few effective draws more.
+_MOST_ROUNDS = 200
+_ROUND_STEPS = 20
+_ROUND_ESS = 4
+# The log density of a settled chain varies by about √dimension. A rise of this many times
+# 1 + √dimension in one round is a climb.
+_CLIMBING_RISE = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,11 +61,15 @@ class _Walk:
         root: Array,
         rng: np.random.Generator,
     ) -> None:
-        self.log_density, self.root, self.rng = log_density, root, rng
-        self.points, self.values = starts.copy(), log_density(starts).copy()
+        self.log_density = log_density
+        self.root = root
+        self.rng = rng
+        self.points = starts.copy()
+        self.values = log_density(starts).copy()
 
     def advance(self, iterations: int) -> Segment:
-        points, values = self.points, self.values
+        points = self.points
+        values = self.values
         # Each move is overwritten by the draw that it leads to.
         draws = self.rng.standard_normal((iterations, *points.shape)) @ self.root.T
         slack = self.rng.standard_exponential((iterations, len(points)))
@@ -89,20 +107,21 @@ def random_walk(
 ) -> Chains:
     """`starts(n)` gives n start points; `root` is a square root of the Laplace covariance."""
     dimension = len(root)
-    efficiency = 0.3 / dimension
+    efficiency = _OPTIMAL_EFFICIENCY / dimension
     chains = plan.chain_count(efficiency)
-    held = max(plan.draws or max(100 * chains, 1600) / efficiency, chains * (plan.warmup or 0))
+    likely_draws = max(_ESS_A_CHAIN * chains, _LEAST_ESS) / efficiency
+    held = max(plan.draws or likely_draws, chains * (plan.warmup or 0))
     way_out = "Ask for fewer draws, chains or warm-up iterations."
     check_limit("values (draws × parameters)", held * dimension, MAX_STORED_VALUES, way_out)
-    scale = method.covariance_scale or 2.38**2 / dimension
+    scale = method.covariance_scale or _OPTIMAL_SCALE / dimension
     walk = _Walk(log_density, starts(chains), np.sqrt(scale) * root, rng)
     if plan.warmup is not None:
         walk.advance(plan.warmup)
     else:
         # Chains from a distant start are still climbing; go on until the climb ends.
-        for _ in range(200):
+        for _ in range(_MOST_ROUNDS):
             before = walk.values.copy()
-            walk.advance(int(20 + 4 / efficiency))
-            if np.max(walk.values - before) < 5 + 5 * np.sqrt(dimension):
+            walk.advance(int(_ROUND_STEPS + _ROUND_ESS / efficiency))
+            if np.max(walk.values - before) < _CLIMBING_RISE * (1 + np.sqrt(dimension)):
                 break
     return run(walk, plan, chains, efficiency, transform)

@@ -13,8 +13,28 @@ MAX_EVALUATIONS = 300
 Derivatives = tuple[Array, Array, Array]
 """Value, gradient and curvature (the negated Hessian)."""
 
+# A gain in log density that is near rounding. It leaves the point some millionths of an SD off.
+_TOLERANCE = 1e-11
+# Rounding can keep the gain above the tolerance. A climb ends once it stops falling below the
+# first of these, and has converged below the second, which is a thousandth of an SD.
+_STALLED_GAIN = 1e-7
+_ACCEPTED_GAIN = 1e-6
+# Armijo's rule: a step must rise by this fraction of what its slope predicts, or is shortened.
+_SUFFICIENT_RISE = 1e-4
+_BACKTRACKING = 0.3
+# Where a curvature is nearly 0, a step can be very many times too long.
+_SHORTEST_LENGTH = 1e-30
+# The relative error of a value that is a long sum.
+_ROUNDING = 1e-13
+# A scale below this would underflow when squared.
+_LEAST_SCALE = 1e-150
+# Relative to the diagonal. It keeps the step along a flat direction finite.
+_LEAST_CURVATURE = 1e-12
+
 
 class Maximum(NamedTuple):
+    """Where a climb ended. For many problems, each field has a first axis over them."""
+
     point: Array
     value: Array
     curvature: Array
@@ -33,10 +53,12 @@ def maximise(
     start: Array,
     *,
     max_step: Array | float = np.inf,
-    tolerance: float = 1e-11,
+    tolerance: float = _TOLERANCE,
     noise: float = 0.0,
     max_evaluations: int = MAX_EVALUATIONS,
 ) -> Maximum:
+    """`maximise_each` for one problem, whose `objective` takes one point."""
+
     def as_batch(points: Array, _: Array) -> Derivatives:
         value, gradient, curvature = objective(points[0])
         return np.reshape(value, 1), gradient[None], curvature[None]
@@ -57,7 +79,7 @@ def maximise_each(
     starts: Array,
     *,
     max_step: Array | float = np.inf,
-    tolerance: float = 1e-11,
+    tolerance: float = _TOLERANCE,
     noise: float = 0.0,
     max_evaluations: int = MAX_EVALUATIONS,
 ) -> Maximum:
@@ -69,30 +91,32 @@ def maximise_each(
     points = np.array(starts, dtype=float)
     active = np.arange(len(points))
     values, gradients, curvatures = objective(points, active)
-    steps, gains = np.zeros_like(points), np.full(len(points), np.inf)
+    steps = np.zeros_like(points)
+    gains = np.full(len(points), np.inf)
     lengths = np.zeros(len(points))
     stalled = np.zeros(len(points), dtype=bool)
     moved = active[_all_finite(values, gradients, curvatures)]
     for _ in range(max_evaluations):
         steps[moved] = ascent(curvatures[moved], gradients[moved])
-        previous, gains[moved] = gains[moved], (steps[moved] * gradients[moved]).sum(1)
+        previous = gains[moved]
+        gains[moved] = (steps[moved] * gradients[moved]).sum(1)
         # Rounding in the gradient sets a floor: stop once a negligible gain no longer falls.
-        stalled[moved] = (gains[moved] < 1e-7) & (gains[moved] >= previous)
+        stalled[moved] = (gains[moved] < _STALLED_GAIN) & (gains[moved] >= previous)
         lengths[moved] = 1 / np.max(np.abs(steps[moved]) / max_step, axis=1, initial=1)
-        active = np.flatnonzero((gains > tolerance) & ~stalled & (lengths > 1e-30))
+        active = np.flatnonzero((gains > tolerance) & ~stalled & (lengths > _SHORTEST_LENGTH))
         if not len(active):
             break
         trials = points[active] + lengths[active, None] * steps[active]
         trial = objective(trials, active)
-        wanted = 1e-4 * lengths[active] * gains[active]
-        rounding = noise + 1e-13 * (1 + np.abs(values[active]))
+        wanted = _SUFFICIENT_RISE * lengths[active] * gains[active]
+        rounding = noise + _ROUNDING * (1 + np.abs(values[active]))
         better = _all_finite(*trial) & (trial[0] - values[active] >= wanted - rounding)
         moved = active[better]
         points[moved] = trials[better]
         for kept, new in zip((values, gradients, curvatures), trial, strict=True):
             kept[moved] = new[better]
-        lengths[active[~better]] *= 0.3
-    return Maximum(points, values, curvatures, steps, gains < max(tolerance, 1e-6))
+        lengths[active[~better]] *= _BACKTRACKING
+    return Maximum(points, values, curvatures, steps, gains < max(tolerance, _ACCEPTED_GAIN))
 
 
 def _all_finite(values: Array, gradients: Array, curvatures: Array) -> Array:
@@ -106,7 +130,8 @@ def ascent(curvatures: Array, gradients: Array) -> Array:
         if not failed:
             return np.asarray(step[None])
     scales = np.sqrt(np.abs(np.diagonal(curvatures, axis1=1, axis2=2)))
-    scales = np.where(scales > 1e-150, scales, 1)
+    scales = np.where(scales > _LEAST_SCALE, scales, 1)
     sizes, axes = np.linalg.eigh(curvatures / scales[:, :, None] / scales[:, None, :])
-    along = np.einsum("bij,bi->bj", axes, gradients / scales) / np.maximum(np.abs(sizes), 1e-12)
+    along = np.einsum("bij,bi->bj", axes, gradients / scales)
+    along /= np.maximum(np.abs(sizes), _LEAST_CURVATURE)
     return np.asarray(np.einsum("bij,bj->bi", axes, along) / scales)

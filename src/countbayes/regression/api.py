@@ -319,7 +319,8 @@ def _fit(
         options.method if isinstance(options.method, Metropolis) else Metropolis(),
     )
     estimate, prior, limited = METHODS[options.method_name](task)
-    errors, totals = options.reading["errors"], problem.totals
+    errors = options.reading["errors"]
+    totals = problem.totals
     model = Model(
         problem.family,
         problem.reader,
@@ -373,7 +374,8 @@ def _refuse(observed: Observed, is_bad: Array, cure: str) -> None:
 def _internal_start(start: Any, problem: Problem) -> Array:
     """From values in the summary's order or by name. Those of the terms may be left out."""
     layout = problem.layout
-    names, point = list(layout.index), problem.start()
+    names = list(layout.index)
+    point = problem.start()
     try:
         if hasattr(start, "keys") and set(start.keys()) in (set(names), set(names[: layout.width])):
             start = [start[name] for name in names[: len(start)]]

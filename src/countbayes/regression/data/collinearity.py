@@ -5,10 +5,13 @@ from scipy import linalg
 
 from countbayes.numerics import Array
 
-# A column is dependent if the earlier ones leave less than this share of its sum of squares.
+# A column is dependent if the earlier ones leave less than this fraction of its sum of squares.
 DEPENDENT = 1e-12
 NEGLIGIBLE = 1e-7
-"""A sum is taken for 0 below this share of its terms' sizes."""
+"""A sum is taken for 0 below this fraction of its terms' sizes."""
+
+# An entry of a null vector is rounding below this fraction of its largest.
+_ROUNDING = 1e-9
 
 
 def independent_columns(gram: Array, tolerance: Array | float = DEPENDENT) -> Array:
@@ -35,5 +38,5 @@ def null_space(gram: Array) -> Array:
         factor = linalg.cho_factor(gram[np.ix_(kept, kept)])
         basis[kept] = -linalg.cho_solve(factor, gram[np.ix_(kept, ~kept)])
         sizes = np.abs(basis) * np.sqrt(np.diag(gram))[:, None]
-        basis[kept[:, None] & (sizes < 1e-9 * sizes.max(0))] = 0
+        basis[kept[:, None] & (sizes < _ROUNDING * sizes.max(0))] = 0
     return np.asarray(basis)

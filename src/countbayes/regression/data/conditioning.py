@@ -22,8 +22,9 @@ _ILL_CONDITIONED = 1e-4
 # The mean's steps are unbounded and its factors can be large, so their slopes stay sparse until
 # they would cost half the digits of a fit.
 _ILL_CONDITIONED_SLOPE = 1e-8
-# A residual is rounding noise below these shares of its column as centred, and as it was given.
-_NOISE_OF_CENTRED, _NOISE_OF_GIVEN = 1e-10, 4e-15
+# A residual is rounding noise below these fractions of its column as centred, and as it was given.
+_NOISE_OF_CENTRED = 1e-10
+_NOISE_OF_GIVEN = 4e-15
 _MOST_ROUNDS = 4
 _MOST_NEW_VALUES = 200_000_000
 
@@ -46,7 +47,8 @@ def conditioned(
         real = sizes > noise
         if not real.any():
             break
-        targets, recipes = targets[real], recipes[:, real] / sizes[real]
+        targets = targets[real]
+        recipes = recipes[:, real] / sizes[real]
         shards = shards.derive(_replaced, kind, targets, recipes)
         predictor = _following(predictor, targets, recipes)
     return predictor, shards
@@ -57,7 +59,8 @@ def _recipes(gram: Array, predictor: Predictor, kind: str) -> tuple[Array, Array
 
     Plain numbers and the factors' slopes are kept apart, since the default prior tells them apart.
     """
-    targets, recipes = [], []
+    targets = []
+    recipes = []
     slopes = predictor.structure.columns(predictor.width, with_numbers=True)
     for members in (~predictor.is_discrete & ~slopes, slopes):
         order = np.r_[np.flatnonzero(predictor.is_discrete), np.flatnonzero(members)]
@@ -66,7 +69,8 @@ def _recipes(gram: Array, predictor: Predictor, kind: str) -> tuple[Array, Array
         # A rare level is nearly the intercept less the others, and is sound all the same.
         tolerances = np.where(members[order], tolerance, DEPENDENT)
         sound = independent_columns(gram[np.ix_(order, order)], tolerances)
-        basis, weak = order[sound], order[~sound & members[order]]
+        basis = order[sound]
+        weak = order[~sound & members[order]]
         made = np.eye(len(gram))[:, weak]
         made[basis] = -np.linalg.solve(gram[np.ix_(basis, basis)], gram[np.ix_(basis, weak)])
         targets.append(weak)

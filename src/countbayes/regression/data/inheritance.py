@@ -22,7 +22,8 @@ def encoder_for(kind: str, formula: Formula, earlier: Reader | None) -> Encoder:
     for either in (before.formula, formula):
         if calls := [either.label(part) for part in either.varying if part.kind != "group"]:
             raise InputError(f"An earlier fit cannot hand on {listed(calls)}. {TOGETHER}")
-    old, new = _written(before.formula), _written(formula)
+    old = _written(before.formula)
+    new = _written(formula)
     for mine, other, has in ((old, new, "has"), (new, old, "lacks")):
         if extra := sorted(mine[key] for key in mine.keys() - other.keys()):
             raise InputError(
@@ -51,7 +52,8 @@ def _written(formula: Formula) -> dict[Any, str]:
 def inherit_levels(reader: Reader, earlier: Reader) -> None:
     """Give each factor its earlier levels, in their order, and then those that are new."""
     for kind in reader.encoders.keys() & earlier.encoders.keys():
-        levels, before = reader.encoders[kind].levels, earlier.encoders[kind].levels
+        levels = reader.encoders[kind].levels
+        before = earlier.encoders[kind].levels
         for name in levels.keys() & before.keys():
             known = {*before[name], *map(label_text, before[name])}
             new = [level for level in levels[name] if known.isdisjoint({level, label_text(level)})]

@@ -50,6 +50,8 @@ _TYPICAL_ROWS = 10_000
 
 @dataclass(frozen=True)
 class Observed:
+    """The rows of one shard that enter the fit, with their counts and weights."""
+
     rows: Rows
     counts: Array
     weights: Array | None
@@ -62,6 +64,7 @@ class Observed:
 
     @property
     def row_weights(self) -> Array:
+        """The weights, or ones if there are none."""
         return np.ones(len(self.counts)) if self.weights is None else self.weights
 
     def gram(self, kind: str, above: float = -1) -> list[Any]:
@@ -79,6 +82,8 @@ class Observed:
 
 
 class Observations(NamedTuple):
+    """All shards of the fitted rows, and the reader that codes new rows like them."""
+
     reader: Reader
     shards: Shards[Observed]
 
@@ -140,7 +145,8 @@ def observe_table(
         weights=weights if isinstance(weights, str) else None,
         exposed_hurdle=is_hurdle and _exposes_hurdle(parsed, exposure),
     )
-    encoders, used = [*reader.encoders.values()], counted + reader.covariates
+    encoders = [*reader.encoders.values()]
+    used = counted + reader.covariates
     tables: Shards[Any] = (
         dask_input.split(data, used, together=by, **options)
         if on_dask
@@ -221,7 +227,8 @@ def observe_matrix(
 
 def _exposes_hurdle(formulas: dict[str, Formula], exposure: Any) -> bool:
     """The exposure enters a hurdle, unless the zeros' formula has an offset or uses it already."""
-    offsets, zeros = formulas["mean"].offsets, formulas.get("zeros")
+    offsets = formulas["mean"].offsets
+    zeros = formulas.get("zeros")
     sources = {name for factor in offsets for name in expressions.variables(factor.code)}
     sources |= {column_name(exposure)}
     is_stated = zeros is not None and bool(zeros.offsets or sources & set(zeros.covariates))
@@ -229,11 +236,13 @@ def _exposes_hurdle(formulas: dict[str, Formula], exposure: Any) -> bool:
 
 
 def _select_table(table: tuple[pd.DataFrame, dict[str, Any]], reader: Reader) -> Selection:
-    (frame, options), encoder = table, reader.encoders["mean"]
+    frame, options = table
+    encoder = reader.encoders["mean"]
     response = encoder.formula.response
     assert response is not None
     keys = {name: named(values, frame, name) for name, values in options.items()}
-    exposure, weights = keys.pop("exposure"), keys.pop("weights")
+    exposure = keys.pop("exposure")
+    weights = keys.pop("weights")
     needed = _needed(encoder.numbers(response, frame), response.name, weights, keys, frame.index)
     return _with_weight(reader.select(frame, exposure, None, needed))
 
@@ -262,9 +271,13 @@ def _repeated(whole_weights: bool, selection: Selection) -> tuple[Any, Array | N
 
 
 def _count(selection: Selection) -> tuple[int, int, int, list[str], Any, Array]:
-    """Rows, complete rows and unwanted ones; the columns with gaps and the first gap's row; and
-    the weights' number of fractions, sum and sum of squares."""
-    complete, weights = selection.complete, selection.needed.get("weights", np.empty(0))
+    """One shard's part of the census.
+
+    Rows, complete rows and unwanted ones; the columns with gaps and the first gap's row; and the
+    weights' number of fractions, sum and sum of squares.
+    """
+    complete = selection.complete
+    weights = selection.needed.get("weights", np.empty(0))
     sums = np.array([np.count_nonzero(weights % 1), weights.sum(), weights @ weights])
     sizes = len(complete), int(complete.sum()), selection.unwanted
     return *sizes, selection.lacking, selection.first_gap, sums
@@ -311,23 +324,29 @@ def _with_typical(
 def _observe(
     reader: Reader, response: str, census: _Census, lend: bool, selection: Selection
 ) -> Observed:
-    rows, needed = reader.encode(selection, census.complete, lend), selection.needed
+    rows = reader.encode(selection, census.complete, lend)
+    needed = selection.needed
     width = sum(len(rows.names[kind]) for kind in reader.encoders)
     way_out = "Use fewer columns in the formulas of the mean, the zeros and the dispersion."
     check_limit("columns in all", width, MAX_COLUMNS, way_out)
-    counts, weights = needed["counts"], needed.get("weights")
+    counts = needed["counts"]
+    weights = needed.get("weights")
     keys = {role: needed[role] for role in KEY_ROLES if role in needed}
     exposed = rows.offsets["mean"] > -np.inf
-    shares = exposed if weights is None else exposed * weights
-    structures = {kind: Structure.of(pieces, shares) for kind, pieces in rows.pieces.items()}
+    exposed_weights = exposed if weights is None else exposed * weights
+    structures = {
+        kind: Structure.of(pieces, exposed_weights) for kind, pieces in rows.pieces.items()
+    }
     rows = replace(rows, pieces={})
     if weights is not None:
         repeats = np.zeros(len(rows.complete))
         repeats[rows.complete] = weights
-        rows, weights = replace(rows, repeats=repeats), weights * census.weight_scale
+        rows = replace(rows, repeats=repeats)
+        weights = weights * census.weight_scale
     if not exposed.all():
         check_zero_exposure(counts, exposed * 1.0, rows.labels[rows.complete], response)
-        rows, counts = _with_exposure(rows, exposed), counts[exposed]
+        rows = _with_exposure(rows, exposed)
+        counts = counts[exposed]
         weights = None if weights is None else weights[exposed]
         keys = {role: values[exposed] for role, values in keys.items()}
     return Observed(rows, counts, weights, response, None, structures, keys)
@@ -335,8 +354,10 @@ def _observe(
 
 def _with_exposure(rows: Rows, exposed: Array) -> Rows:
     """Rows of no exposure carry no information."""
-    complete, idle = rows.complete.copy(), rows.complete.copy()
-    complete[rows.complete], idle[rows.complete] = exposed, ~exposed
+    complete = rows.complete.copy()
+    idle = rows.complete.copy()
+    complete[rows.complete] = exposed
+    idle[rows.complete] = ~exposed
     designs = {kind: design.take(exposed) for kind, design in rows.designs.items()}
     offsets = {kind: values[exposed] for kind, values in rows.offsets.items()}
     groups = {name: codes[exposed] for name, codes in rows.groups.items()}

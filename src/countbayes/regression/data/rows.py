@@ -26,6 +26,9 @@ from countbayes.tables.formulas.formula import TRENDS
 from countbayes.tables.frames import as_frame, column, column_names, is_dask
 from countbayes.tables.grouping import report_near_misses
 
+# Eight gigabytes as floats.
+MAX_DENSE_VALUES = 1e9
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -72,6 +75,7 @@ class Selection(NamedTuple):
     """How many rows were complete, but have been left out."""
 
     def complete_rows(self) -> Any:
+        """The table without the rows that are left out."""
         return self.table[self.complete] if self.lacking or self.unwanted else self.table
 
     def without(self, unwanted: Array) -> "Selection":
@@ -102,6 +106,7 @@ class Reader:
 
     @property
     def covariates(self) -> list[str]:
+        """The columns that the formulas read."""
         formulas = (encoder.formula for encoder in self.encoders.values())
         return list(dict.fromkeys(name for formula in formulas for name in formula.covariates))
 
@@ -112,6 +117,7 @@ class Reader:
 
     @property
     def has_groups(self) -> bool:
+        """Whether any formula has a term with effects."""
         formulas = (encoder.formula for encoder in self.encoders.values())
         return any(formula.groups or formula.varying for formula in formulas)
 
@@ -239,11 +245,15 @@ class Reader:
         That is given for rows that are to be fitted. With `lend`, they may go on reading the
         table's columns.
         """
-        table, labels, complete = selection.complete_rows(), selection.labels, selection.complete
-        rows, count = Rows(labels, complete, {}, {}, {}, {}, {}), table.shape[0]
+        table = selection.complete_rows()
+        labels = selection.labels
+        complete = selection.complete
+        rows = Rows(labels, complete, {}, {}, {}, {}, {})
+        count = table.shape[0]
         if self.matrix_columns:
             design = rows.designs["mean"] = from_matrix(table)
-            rows.names["mean"], rows.offsets["mean"] = self.matrix_columns, np.zeros(count)
+            rows.names["mean"] = self.matrix_columns
+            rows.offsets["mean"] = np.zeros(count)
             if not np.isfinite(design.times(np.ones(design.width)).sum()):
                 for j, name in enumerate(self.matrix_columns):
                     values = (
@@ -253,7 +263,8 @@ class Reader:
                     refuse_rows(~np.isfinite(values), values, name, labels[complete], cure)
         for kind, encoder in self.encoders.items():
             for name, (codes, levels) in encoder.group_codes(table).items():
-                rows.groups[name], rows.levels[name] = codes, levels
+                rows.groups[name] = codes
+                rows.levels[name] = levels
             rows.names[kind], pieces = encoder.encode(table)
             rows.designs[kind] = from_pieces(
                 pieces, count, len(rows.names[kind]), all_rows, table if lend else None
@@ -287,6 +298,7 @@ class Reader:
 
 
 def numbered(width: int) -> list[str]:
+    """Names for the columns of a bare matrix."""
     return [f"x{j}" for j in range(width)]
 
 
@@ -296,12 +308,15 @@ def is_table(data: Any) -> bool:
 
 
 def as_matrix(data: Any) -> Any:
+    """A user's design as a dense or sparse matrix of numbers."""
     data = as_frame(data) if is_table(data) else data
     if sparse.issparse(data):
         return sparse.csr_array(data)
     if isinstance(data, pd.DataFrame):
         if any(isinstance(dtype, pd.SparseDtype) for dtype in data.dtypes):
-            check_limit("dense values", data.size, 1e9, "Pass a SciPy sparse matrix instead.")
+            check_limit(
+                "dense values", data.size, MAX_DENSE_VALUES, "Pass a SciPy sparse matrix instead."
+            )
         return np.array([numeric_column(data[c], str(c), data.index) for c in data.columns]).T
     try:
         matrix = np.asarray(data, dtype=float)
@@ -317,6 +332,7 @@ def _missing(values: pd.Series) -> Array:
 
 
 def named(option: Any, table: Any, what: str) -> Any:
+    """The column that an option names, or else the option's own values."""
     if isinstance(option, str) and not isinstance(table, pd.DataFrame):
         raise InputError(f"With a design matrix, give the {what} as an array.")
     return column(table, option) if isinstance(option, str) else option

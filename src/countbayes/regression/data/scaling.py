@@ -13,6 +13,12 @@ from countbayes.regression.data.structure import Structure
 
 # A column's powers and products are ill-conditioned only if its mean is this many SDs from 0.
 _FAR = 10
+# So many rows rule out most columns as two-valued.
+_FIRST_ROWS = 64
+# A column is constant if its range is only this fraction of its size, which is rounding.
+_ROUNDED_RANGE = 1e-14
+# The same for the variance of its nonzero entries, over their mean square.
+_ROUNDED_VARIANCE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,7 @@ class Predictor:
 
     @property
     def width(self) -> int:
+        """The number of its coefficients."""
         return len(self.names)
 
 
@@ -76,12 +83,16 @@ class Moments(NamedTuple):
 
     @classmethod
     def merge(cls, parts: "list[Any]") -> "Moments | None":
+        """Those of all the parts' rows together; None if there are none."""
         parts = [part for part in parts if part is not None]
         if len(parts) < 2:
             return parts[0] if parts else None
         each = cls(*map(np.array, zip(*parts, strict=True)))  # type: ignore[arg-type]
-        weight, low, high = np.sum(each.weight), each.low.min(0), each.high.max(0)
-        mean, unit = (each.weight / weight) @ each.mean, np.where(high > low, high - low, 1)
+        weight = np.sum(each.weight)
+        low = each.low.min(0)
+        high = each.high.max(0)
+        mean = (each.weight / weight) @ each.mean
+        unit = np.where(high > low, high - low, 1)
         squares = (each.sd / unit) ** 2 + ((each.mean - mean) / unit) ** 2
         sd = unit * np.sqrt((each.weight / weight) @ squares)
         ends = np.concatenate([each.low, each.high])
@@ -92,21 +103,25 @@ class Moments(NamedTuple):
 
 def _measure(design: Design, weights: Array) -> Moments:
     """`sums` are of the raw columns."""
-    dense, shares = design.dense, weights / weights.sum()
-    low, high, mean = dense.min(1), dense.max(1), dense @ shares
+    dense = design.dense
+    proportions = weights / weights.sum()
+    low = dense.min(1)
+    high = dense.max(1)
+    mean = dense @ proportions
     unit = np.where(high > low, high - low, 1)  # so that squares neither overflow nor vanish
     deviations = dense - mean[:, None]
     deviations /= unit[:, None]
-    sd = unit * np.sqrt(np.square(deviations, out=deviations) @ shares)
+    sd = unit * np.sqrt(np.square(deviations, out=deviations) @ proportions)
     two_valued = np.ones(len(dense), dtype=bool)
-    for rows in (slice(64), slice(None)):  # the first few rule most columns out
+    for rows in (slice(_FIRST_ROWS), slice(None)):
         part = dense[two_valued, rows]
         ends = (part == low[two_valued, None]) | (part == high[two_valued, None])
         two_valued[two_valued] = ends.all(1)
     sums = np.zeros((5, design.coding.shape[0]))
     sums[0, : len(dense)] = dense.sum(1)
     if (cells := design.cells) is not None:
-        entries, each = cells.data, np.repeat(weights, np.diff(cells.indptr))
+        entries = cells.data
+        each = np.repeat(weights, np.diff(cells.indptr))
         terms = (entries, each * entries, each * entries**2, each * (entries != 0), entries != 1)
         sums[:, len(dense) :] = [np.bincount(cells.indices, t, cells.shape[1]) for t in terms]
     positions = (design.coding[: len(dense)] @ np.arange(design.width)).astype(int)
@@ -114,7 +129,8 @@ def _measure(design: Design, weights: Array) -> Moments:
 
 
 def _coded(sums: Array, design: Design) -> Array:
-    coding, magnitude = design.coding.T, abs(design.coding).T
+    coding = design.coding.T
+    magnitude = abs(design.coding).T
     matrices = (coding, coding, magnitude**2, magnitude, magnitude)
     return np.array([matrix @ row for matrix, row in zip(matrices, sums, strict=True)])
 
@@ -143,23 +159,30 @@ def standardise(
     names: list[str], moments: Moments, structure: Structure, is_one: Callable[[Array], bool]
 ) -> tuple[Predictor, Scaling]:
     """`is_one(coefficients)` says whether the design times them is 1 in every row."""
-    _, weight, dense, low, high, mean, sd, two_valued, (_, entries, squares, used, odd) = moments
-    constant, width = _constant(moments, is_one), len(names)
-    gap, size = high - low, np.maximum(-low, high)
-    flat = (constant[dense] != 0) | (gap <= 1e-14 * size)
+    _, weight, dense, low, high, mean, sd, two_valued, (_, entries, squares, used, not_one) = (
+        moments
+    )
+    constant = _constant(moments, is_one)
+    width = len(names)
+    gap = high - low
+    size = np.maximum(-low, high)
+    flat = (constant[dense] != 0) | (gap <= _ROUNDED_RANGE * size)
     centred = ~flat & constant.any()
     scaling = Scaling(np.where(centred, mean, 0), np.where(centred, gap, np.where(size, size, 1)))
-    centres, units = entries / weight, np.ones(width)
-    if odd.any():
+    centres = entries / weight
+    units = np.ones(width)
+    if not_one.any():
         units = np.sqrt(np.divide(squares, used, out=units, where=squares > 0))
     centres[dense] = flat * mean / scaling.scales
     spread = 2 * np.hypot(sd, mean - scaling.shifts) / scaling.scales
     units[dense] = np.where(flat | two_valued, 1, spread)
-    shifts, scales = np.zeros(width), np.ones(width)
+    shifts = np.zeros(width)
+    scales = np.ones(width)
     shifts[dense], scales[dense] = scaling
     to_user = compact(np.diag(1 / scales) - np.outer(constant, shifts / scales))
     from_user = compact(np.diag(scales) + np.outer(constant * scales, shifts))
-    is_discrete = entries**2 >= (1 - 1e-12) * squares * used  # all its nonzero entries are equal
+    # All its nonzero entries are equal.
+    is_discrete = entries**2 >= (1 - _ROUNDED_VARIANCE) * squares * used
     is_discrete[dense] = flat | two_valued
     is_discrete |= structure.columns(width, with_numbers=False)
     is_discrete &= ~structure.columns(width, with_numbers=True)
@@ -179,7 +202,10 @@ def _is_far(moments: Moments, structure: Structure, is_discrete: Array) -> bool:
 
 def _constant(moments: Moments, is_one: Callable[[Array], bool]) -> Array:
     """The user's coefficients that add 1 to every row: an intercept, or a whole factor."""
-    rows, positions, low, high = moments.rows, moments.positions, moments.low, moments.high
+    rows = moments.rows
+    positions = moments.positions
+    low = moments.low
+    high = moments.high
     totals = moments.sums[0]
     constant = np.zeros(len(totals))
     flat = np.flatnonzero((low == high) & (low != 0))

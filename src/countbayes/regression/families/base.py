@@ -44,7 +44,7 @@ class Family(ABC):
     """"mean" (its log), then any of "dispersion" and "zeros"."""
     dispersion = THETA
     floor = 0
-    """The smallest count that depends on the mean. Rows at it pull the mean toward zero."""
+    """The smallest count that depends on the mean. Rows at it draw the mean toward zero."""
     least = 0
     """The smallest count that can occur."""
     has_deviance = True

@@ -20,12 +20,16 @@ from countbayes.regression.priors.densities import StandardT
 
 # The sum is within 1e-9 of 1 if this many counts are possible, and the variance is no smaller than
 # this or half the mean. Otherwise a window of so many counts about the mean holds all the mass.
-_MANY_COUNTS, _SMALL_VARIANCE, _WINDOW = 14, 2.0, 24
+_MANY_COUNTS = 14
+_SMALL_VARIANCE = 2.0
+_WINDOW = 24
 # The squared normal score that the integral of a tail must gain to be complete.
 _REACH = 100
 
 
 class GeneralisedPoisson(Family):
+    """Its variance is a multiple of the mean, which may lie below 1."""
+
     name = "generalised_poisson"
     predictors = ("mean", "dispersion")
     dispersion = Dispersion("phi", StandardT(3), "log(phi) ~ student_t(3, 1)")
@@ -70,15 +74,16 @@ class GeneralisedCounts(ByPmf):
         return is_short, np.log(mean[is_short]), np.log(phi[is_short])
 
     def base_cumulants(self, order: int) -> list[Array]:
-        phi, root = self.theta, np.sqrt(self.theta)
+        phi = self.theta
+        root = np.sqrt(self.theta)
         ratios = [1.0, phi, phi * (3 * phi - 2 * root), phi**2 * (15 * phi - 20 * root + 6)]
         cumulants = [self.mean * ratio for ratio in ratios[:order]]
         is_short, log_mean, log_phi = self._short()
         if is_short.any():
             counts, jet = _window(log_mean, log_phi, 0)
-            shares = special.softmax(jet.value, axis=0)
-            mean = (shares * counts).sum(0)
-            moments = [(shares * (counts - mean) ** k).sum(0) for k in (2, 3, 4)]
+            probabilities = special.softmax(jet.value, axis=0)
+            mean = (probabilities * counts).sum(0)
+            moments = [(probabilities * (counts - mean) ** k).sum(0) for k in (2, 3, 4)]
             exact = [mean, *moments[:2], moments[2] - 3 * moments[0] ** 2]
             for cumulant, values in zip(cumulants, exact, strict=False):
                 cumulant[is_short] = values
@@ -92,13 +97,16 @@ class GeneralisedCounts(ByPmf):
 
     def sample_base(self, rng: np.random.Generator) -> Array:
         mean, phi = np.broadcast_arrays(self.mean, self.theta)
-        counts, is_narrow = np.empty(mean.shape), (phi < 1) & np.isfinite(mean)
+        counts = np.empty(mean.shape)
+        is_narrow = (phi < 1) & np.isfinite(mean)
         counts[is_narrow] = sample_log_concave(self.entries(is_narrow), rng)
         # The rest are the whole offspring of a Poisson number of ancestors.
         wide = self.entries(~is_narrow)
         fertility = 1 - wide.theta**-0.5
         ancestors = Components(wide.mean * (1 - fertility), truncated=self.truncated).sample(rng)
-        total, alive, young = ancestors.copy(), np.arange(len(ancestors)), ancestors
+        total = ancestors.copy()
+        alive = np.arange(len(ancestors))
+        young = ancestors
         while len(alive := alive[is_left := (young > 0) & (young < np.inf)]):
             young = Components(young[is_left] * fertility[alive]).sample(rng)
             total[alive] += young
@@ -108,12 +116,14 @@ class GeneralisedCounts(ByPmf):
 
 def _formula(counts: Any, log_mean: Array, log_phi: Array, order: int) -> Jet:
     """Its log, less `_constant`, as a function of the gap a − y."""
-    scale, is_positive = np.exp(-log_phi / 2), counts > 0
+    scale = np.exp(-log_phi / 2)
+    is_positive = counts > 0
     rate = scale * np.exp(log_mean)
     gap = rate - scale * counts
     inner = Jet(gap, [rate, -gap / 2], [[rate], [-rate / 2, gap / 4]] if order > 1 else [])
     # Counts of 0 and 1 need no logarithm, and are always possible.
-    has_power, power = (counts != 1) & is_positive, (counts - 1) * is_positive
+    has_power = (counts != 1) & is_positive
+    power = (counts - 1) * is_positive
     ratio = np.where(has_power, gap / np.maximum(counts, 1e-300), 0)
     is_possible = ~(ratio <= -1)
     ratio = np.where(is_possible, ratio, 0)
@@ -149,13 +159,13 @@ def _window(log_mean: Array, log_phi: Array, order: int) -> tuple[Array, Jet]:
 def _log_sum(log_mean: Array, log_phi: Array, order: int) -> Jet:
     value, first, second = _window(log_mean, log_phi, order)[1]
     total = special.logsumexp(value, axis=0)
-    shares = np.exp(value - total)
-    slopes = [(shares * entry).sum(0) for entry in first]
-    bends = [
+    probabilities = np.exp(value - total)
+    slopes = [(probabilities * entry).sum(0) for entry in first]
+    second_derivatives = [
         [
-            (shares * (entry + first[i] * first[j])).sum(0) - slopes[i] * slopes[j]
+            (probabilities * (entry + first[i] * first[j])).sum(0) - slopes[i] * slopes[j]
             for j, entry in enumerate(row)
         ]
         for i, row in enumerate(second)
     ]
-    return Jet(total, slopes, bends)
+    return Jet(total, slopes, second_derivatives)

@@ -20,6 +20,7 @@ _ELSEWHERE = {
 
 
 def check_family(name: Any, known: Collection[str]) -> None:
+    """Refuse a name that is neither "auto" nor a known family."""
     if isinstance(name, str) and name not in known:
         for spellings, advice in _ELSEWHERE.items():
             if re.fullmatch(spellings, re.sub(r"[-_. ]", "", name.lower())):

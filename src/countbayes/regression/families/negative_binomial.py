@@ -20,6 +20,8 @@ from countbayes.regression.families.theta_term import ThetaTerm
 
 @dataclass(frozen=True)
 class NegativeBinomial(Family):
+    """A gamma mixture of Poissons, with variance μ + μ²/theta."""
+
     has_gamma_functions: bool = True
     """False in the part of a `Split` that leaves them out."""
     name = "negative_binomial"

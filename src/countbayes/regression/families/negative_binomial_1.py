@@ -22,20 +22,24 @@ class NegativeBinomial1(Family):
     has_deviance = False
 
     def kernel(self, counts: Array, predictors: list[Array], order: int) -> Jet:
-        log_size, theta = predictors[0] + predictors[1], np.exp(predictors[1])
-        size, gammas = np.exp(log_size), negative_binomial_coefficient(counts, log_size, order)
+        log_size = predictors[0] + predictors[1]
+        theta = np.exp(predictors[1])
+        size = np.exp(log_size)
+        gammas = negative_binomial_coefficient(counts, log_size, order)
         at_zero = -size * np.log1p(1 / theta)
         value = gammas.value + at_zero - counts * np.log1p(theta)
         if order == 0:
             return Jet(value, [], [])
         failure = 1 / (1 + theta)
-        slope, failures, success = gammas.first[0] + at_zero, size * failure, theta * failure
-        first = [slope, slope + failures - counts * success]
+        by_size = gammas.first[0] + at_zero
+        failures = size * failure
+        success = theta * failure
+        first = [by_size, by_size + failures - counts * success]
         if order == 1:
             return Jet(value, first, [])
-        bend = gammas.second[0][0] + at_zero
+        by_size_twice = gammas.second[0][0] + at_zero
         own = failures * (1 + failure) - counts * success * failure
-        return Jet(value, first, [[bend], [bend + failures, bend + own]])
+        return Jet(value, first, [[by_size_twice], [by_size_twice + failures, by_size_twice + own]])
 
     def components(self, predictors: list[Array]) -> Components:
         log_size = np.maximum(predictors[0], _LEAST_LOG_MEAN) + predictors[1]

@@ -13,10 +13,15 @@ from countbayes.regression.data.design import BLOCK_ROWS
 _LEVEL = 0.05
 # Very many Poisson rows pass that level once in twenty, by an excess that changes no answer and
 # leaves theta too ill-determined for the Laplace fit. So a slight excess needs firm evidence.
-_SLIGHT_EXCESS, _FIRM_LEVEL = 0.05, 1e-5
+_SLIGHT_EXCESS = 0.05
+_FIRM_LEVEL = 1e-5
+# The test for a linear variance divides by the mean. A rare event at a smaller one would rule it.
+_LEAST_MEAN = 0.1
 
 
 class Overdispersion(NamedTuple):
+    """The test's result, which prints as the reason for a family."""
+
     ratio: float
     """Pearson's statistic over its degrees of freedom."""
     p_value: float
@@ -28,6 +33,7 @@ class Overdispersion(NamedTuple):
 
     @property
     def found(self) -> bool:
+        """Whether the evidence calls for a family with a dispersion."""
         return self.p_value < (_FIRM_LEVEL if self.excess < _SLIGHT_EXCESS else _LEVEL)
 
     def __str__(self) -> str:
@@ -72,8 +78,8 @@ def _sums(fitted: tuple[Array, ...], absorbed: float) -> list[Any]:
         squares = (counts - means) ** 2
         # Each fitted parameter absorbs about one row's variance.
         excess = squares - counts + means * absorbed
-        scores = [weights @ excess, weights @ (excess / np.maximum(means, 0.1))]
-        variances = [weights @ means**2, weights @ np.minimum(means / 0.1, 1) ** 2]
+        scores = [weights @ excess, weights @ (excess / np.maximum(means, _LEAST_MEAN))]
+        variances = [weights @ means**2, weights @ np.minimum(means / _LEAST_MEAN, 1) ** 2]
         return [np.array(scores), np.array(variances), weights @ (squares / means), weights @ means]
 
     return threaded_sum(block, slices(len(fitted[0]), BLOCK_ROWS))

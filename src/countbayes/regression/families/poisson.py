@@ -13,6 +13,8 @@ from countbayes.regression.families.fast.poisson import PoissonKernel
 
 
 class Poisson(Family):
+    """Its variance equals its mean."""
+
     name = "poisson"
     predictors = ("mean",)
 

@@ -5,6 +5,9 @@ import numpy as np
 from countbayes.numerics import Array
 from countbayes.numerics.derivatives import Jet, negative_binomial_coefficient
 
+# The gamma functions of one count cost as much as this many logs.
+_LOGS_A_GAMMA = 20
+
 
 class ThetaTerm:
     """Σ weights · log[Γ(count + theta) / (Γ(theta) count!)], for whole counts."""
@@ -13,8 +16,8 @@ class ThetaTerm:
         self.counts, places = np.unique(counts, return_inverse=True)
         self.weights = np.bincount(places, weights)
         self.beyond: Array | None = None
-        # The ratio is a product over k < count, and a log costs a twentieth of the gamma functions.
-        if self.counts[-1] <= 20 * len(self.counts):
+        # The ratio is a product over k < count, which is cheaper while the counts are small.
+        if self.counts[-1] <= _LOGS_A_GAMMA * len(self.counts):
             frequencies = np.bincount(self.counts.astype(int), self.weights)
             self.beyond = np.cumsum(frequencies[::-1])[::-1][1:]
             self.counts = np.arange(len(self.beyond), dtype=float)

@@ -38,6 +38,8 @@ class Wrapper(Family):
 
 
 class Truncated(Wrapper):
+    """The base family, given that the count is positive."""
+
     prefix = "truncated"
     floor = least = 1
 

@@ -27,16 +27,16 @@ class _TwoPart(Wrapper):
 
 
 class ZeroInflated(_TwoPart):
+    """A count is a structural zero, or else comes from the base family, zeros included."""
+
     prefix = "zero_inflated"
 
     def kernel(self, counts: Array, predictors: list[Array], order: int) -> Jet:
         base = self.base.kernel(counts, predictors[:-1], order)
         logit = predictors[-1]
         chance = _not_zero(logit, order)
-        shape, rows = (
-            np.broadcast_shapes(base.value.shape, logit.shape),
-            np.flatnonzero(counts == 0),
-        )
+        shape = np.broadcast_shapes(base.value.shape, logit.shape)
+        rows = np.flatnonzero(counts == 0)
 
         def at_zeros(entry: Array) -> Array:
             return np.broadcast_to(entry, shape).take(rows, axis=0)
@@ -55,12 +55,13 @@ def _mixture(base: Jet, logit: Array) -> Jet:
     lift = _softplus(log_odds)
     if not base.first:
         return Jet(logit + lift, [], [])
-    structural, sampled = np.exp(-lift), np.exp(log_odds - lift)
-    bend = structural * sampled
-    jet = chain_rule(base, logit + lift, sampled, bend)
+    structural = np.exp(-lift)
+    sampled = np.exp(log_odds - lift)
+    mixing_variance = structural * sampled
+    jet = chain_rule(base, logit + lift, sampled, mixing_variance)
     jet.first.append(structural)
     if base.second:
-        jet.second.append([*(-bend * slope for slope in base.first), bend])
+        jet.second.append([*(-mixing_variance * slope for slope in base.first), mixing_variance])
     return jet
 
 
@@ -82,6 +83,8 @@ def _plus_last(jet: Jet, last: Jet) -> Jet:
 
 
 class Hurdle(_TwoPart):
+    """A count is zero, or else comes from the truncated base family."""
+
     prefix = "hurdle"
     floor = 1
 

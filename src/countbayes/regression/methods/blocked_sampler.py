@@ -18,10 +18,11 @@ from countbayes.regression.model.shrunk import Joint, State
 
 # A random walk in one dimension does best with steps of this many SDs.
 _STRIDE = 2.4
-_ROUNDS, _ITERATIONS = 2, 30
+_ROUNDS = 2
+_ITERATIONS = 30
 # Each retuning doubles the moves between two draws, up to this many.
 _MOST_MOVES = 4
-# As a share of the largest. It keeps each factor's pivots above the rounding.
+# As a fraction of the largest. It keeps each factor's pivots above the rounding.
 _LEAST_CURVATURE = 1e-12
 
 
@@ -90,16 +91,19 @@ class BlockedSampler(SplitHamiltonian):
         """Adopt the state's scales, and give its unknowns' white coordinates under those."""
         self.whitening = whitening = self._whitening(state.scales)
         deviations = state.unknowns - whitening.mean
-        pulls = deviations @ self.curvature
-        pulls[:, self.joint.is_shrunk] += whitening.precisions * deviations[:, self.joint.is_shrunk]
-        return np.asarray((pulls[:, None] @ whitening.root)[:, 0])
+        products = deviations @ self.curvature
+        products[:, self.joint.is_shrunk] += (
+            whitening.precisions * deviations[:, self.joint.is_shrunk]
+        )
+        return np.asarray((products[:, None] @ whitening.root)[:, 0])
 
     def _move_to(self, state: State) -> None:
         self.white = self._whiten(state)
         self.values, self.kicks = self._evaluated(self.white)
 
     def evaluate(self, white: Array) -> tuple[Array, Array]:
-        whitening, is_shrunk = self.whitening, self.joint.is_shrunk
+        whitening = self.whitening
+        is_shrunk = self.joint.is_shrunk
         unknowns = whitening.colour(white)
         values, gradients = self.joint.posterior.with_gradient(unknowns)
         restraint = whitening.precisions * unknowns[:, is_shrunk]
@@ -115,7 +119,8 @@ class BlockedSampler(SplitHamiltonian):
 
     def transition(self) -> Array:
         """The energy errors are each chain's worst."""
-        errors, joint = [], self.joint
+        errors = []
+        joint = self.joint
         for _ in range(self.moves):
             errors.append(super().transition())
             unknowns, scales = self._state()

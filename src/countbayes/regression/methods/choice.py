@@ -50,6 +50,8 @@ class Task:
 
 
 class Outcome(NamedTuple):
+    """What a method returns: its estimate, and the prior that it used."""
+
     estimate: Estimate
     prior: JointPrior | None = None
     rows: Shards[LimitedRows] | None = None
@@ -65,7 +67,8 @@ def family_under(prior: Priors, poisson: Problem, family: str, *, has_own_theta:
         return choose_family(poisson, family, has_own_theta=has_own_theta)
     reason = ""
     if family == "auto":  # a Poisson would explain any extra variance by slopes that are not there
-        family, reason = "negative_binomial", "too few rows a column to rule out overdispersion"
+        family = "negative_binomial"
+        reason = "too few rows a column to rule out overdispersion"
     problem = poisson.with_family(family)
     return Choice(problem, reason, problem.start())
 
@@ -177,7 +180,8 @@ def _check_gaussian(task: Task) -> None:
 
 
 def _check_chains(task: Task) -> None:
-    layout, plan = task.choice.problem.layout, task.plan
+    layout = task.choice.problem.layout
+    plan = task.plan
     if layout.terms:
         plan = replace(plan, draws=plan.draws or _LATENT_DRAWS)
     way_out = "Ask for fewer draws or chains, or use method='laplace'."

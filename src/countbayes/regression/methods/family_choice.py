@@ -28,6 +28,8 @@ _BIAS_LEVEL = 0.05
 
 
 class Choice(NamedTuple):
+    """A problem with its family settled, and what the pilot fits have found of it."""
+
     problem: Problem
     reason: str
     """Why this family, if it was chosen from the data."""
@@ -39,8 +41,11 @@ class Choice(NamedTuple):
 
 
 def choose_family(poisson: Problem, family: str, *, has_own_theta: bool = False) -> Choice:
-    """`poisson` is the problem with that family. `has_own_theta` says that the user gave theta a
-    prior or a start, which fixes its meaning."""
+    """The named family or, for "auto", the one that the counts call for.
+
+    `poisson` is the problem with that family. `has_own_theta` says that the user gave theta a
+    prior or a start, which fixes its meaning.
+    """
     if family == "poisson" and not poisson.layout.terms:
         return Choice(poisson, "", poisson.start())
     plain = replace(poisson, terms=()) if poisson.layout.terms else poisson
@@ -122,7 +127,9 @@ def _at_mode(choice: Choice) -> Choice:
 
 def _started(problem: Problem, reason: str, earlier: Choice) -> Choice:
     """With the mean and the terms that it shares with an `earlier` choice at that one's start."""
-    start, mean, layout = problem.start(), problem.layout.predictors["mean"], earlier.problem.layout
+    start = problem.start()
+    mean = problem.layout.predictors["mean"]
+    layout = earlier.problem.layout
     start[mean] = earlier.start[mean]
     places = dict(zip(layout.terms, layout.hyperparameters, strict=True))
     for term, at in zip(problem.layout.terms, problem.layout.hyperparameters, strict=True):
@@ -131,7 +138,8 @@ def _started(problem: Problem, reason: str, earlier: Choice) -> Choice:
 
 
 def _test(pilot: Choice) -> Overdispersion:
-    poisson, point = pilot.problem, pilot.start
+    poisson = pilot.problem
+    point = pilot.start
     means, used = _means(poisson, point) if poisson.layout.terms else (None, len(point))
     fitted = poisson.parts.derive(_fitted_rows, point, means)
     return overdispersion(fitted, poisson.totals.weight, used)

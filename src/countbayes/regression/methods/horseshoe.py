@@ -33,9 +33,12 @@ MAX_EFFECTS = 2_000
 """The effects are whitened together with the slopes, by a dense matrix."""
 # With up to this many unknowns, chains that diverge even at this multiple of their first steps
 # give way to those that factor the curvature. Each of those pays for its own factor, so few run.
-_MOST_FACTORED, _CARE_BEFORE_FACTORING, _FACTORED_CHAINS = 400, 3, 8
+_MOST_FACTORED = 400
+_CARE_BEFORE_FACTORING = 3
+_FACTORED_CHAINS = 8
 # Rounds of a rough fit, each of which ends at this gain.
-_ROUNDS, _ROUGH = 4, 0.1
+_ROUNDS = 4
+_ROUGH = 0.1
 # The SD of the logs of the scales at which chains start.
 _START_SPREAD = 0.3
 # Effective draws a draw. Hoping for the best gives many short chains, which share each call's cost.
@@ -58,7 +61,8 @@ def horseshoe_chains(
     problem: Problem, prior: JointPrior, start: Array, plan: Plan, rng: np.random.Generator
 ) -> ChainEstimate:
     """The chains' `latent` draws are the effects or, in a model without any, τ and c."""
-    model, size = _Model.of(problem, prior), problem.layout.size
+    model = _Model.of(problem, prior)
+    size = problem.layout.size
     plan = budgeted(plan, problem)
     count = plan.chain_count(_BEST_EFFICIENCY)
     joint, starts = model.started(start, count, rng)
@@ -106,7 +110,8 @@ class _Model:
 
     @classmethod
     def of(cls, problem: Problem, prior: JointPrior) -> "_Model":
-        layout, own = problem.layout, prior.part(slice(problem.layout.width))
+        layout = problem.layout
+        own = prior.part(slice(problem.layout.width))
         assert own.horseshoe is not None
         back = np.linalg.inv(
             np.where(own.is_shrunk[:, None], full(own.matrix), np.eye(layout.width))
@@ -114,7 +119,8 @@ class _Model:
         mean = layout.predictors["mean"]
         parts = problem.parts.derive(_recoded, compact(back[mean, mean]))
         likelihood = parts.only() if parts.is_local else SummedLikelihood(parts)
-        order, members = np.arange(layout.width), None
+        order = np.arange(layout.width)
+        members = None
         if layout.terms:
             likelihood, order = with_effects(Marginal(parts.only(), layout, is_exact=False))
             sizes = [at.stop - at.start for at in layout.layers]
@@ -130,7 +136,8 @@ class _Model:
 
     def derivatives(self, unknowns: Array, precisions: Array | float = 0.0) -> Derivatives:
         """With normal priors of these `precisions` on the shrunk unknowns."""
-        data, belief = self.likelihood.derivatives(unknowns), self.others.derivatives(unknowns)
+        data = self.likelihood.derivatives(unknowns)
+        belief = self.others.derivatives(unknowns)
         diagonal = np.zeros(len(unknowns))
         diagonal[self.is_shrunk] = precisions
         value = data[0] + belief[0] - diagonal @ unknowns**2 / 2
@@ -139,8 +146,11 @@ class _Model:
 
     def rough_fit(self, start: Array) -> tuple[Array, Maximum]:
         """SDs of normal priors that free the clear slopes alone, and the mode under those."""
-        layout, scales, coefficients = self.layout, self.scales, self.places[: self.layout.width]
-        point, max_step = np.zeros(len(self.places)), np.full(len(self.places), np.inf)
+        layout = self.layout
+        scales = self.scales
+        coefficients = self.places[: self.layout.width]
+        point = np.zeros(len(self.places))
+        max_step = np.full(len(self.places), np.inf)
         point[coefficients] = np.linalg.solve(
             full(self.back)[:, coefficients], start[: layout.width]
         )
@@ -157,7 +167,7 @@ class _Model:
             point = mode.polished
             squares = point[self.is_shrunk] ** 2
             slope_sds = np.sqrt(scales.global_scale**2 + squares[: scales.slopes] / 2)
-            # Modes understate the effects' spread, so the start keeps a share in it.
+            # Modes understate the effects' spread, so the start keeps some of it.
             layer_sds = np.sqrt(scales.by_layer(squares) + layer_sds**2 / 2)
         return sds, mode
 

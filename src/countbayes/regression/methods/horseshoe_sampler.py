@@ -15,14 +15,19 @@ from countbayes.regression.model.shrunk import Joint, ShrunkPosterior, State
 # A trajectory is far longer than a Gaussian needs, so that slopes pass between spike and slab.
 _ANGLE = 4.0
 # Steps grow as the fourth root of the dimension: from these, by this factor.
-_FEWEST_STEPS, _STEPS_FACTOR = 9, 2.9
-_WARMING_DRAWS, _FEWEST_ITERATIONS = 200, 8
+_FEWEST_STEPS = 9
+_STEPS_FACTOR = 2.9
+_WARMING_DRAWS = 200
+_FEWEST_ITERATIONS = 8
 # At this median energy error nearly every move is refused, and warm-up would learn nothing.
 _STUCK = 2.0
 # Steps are tuned in up to so many rounds of so many draws, until they change by less than this.
-_TUNINGS, _TUNING_DRAWS, _SETTLED = 5, 96, 0.2
+_TUNINGS = 5
+_TUNING_DRAWS = 96
+_SETTLED = 0.2
 # Each retuning doubles the trajectory, and learns from so many iterations.
-_MOST_RETUNINGS, _RETUNING_ITERATIONS = 2, 40
+_MOST_RETUNINGS = 2
+_RETUNING_ITERATIONS = 40
 # A slope is whitened jointly with others if its correlations with them have this length.
 _LINKED = 0.3
 # No direction is stretched by more than the root of this, as repeated columns would ask.
@@ -147,7 +152,7 @@ class HorseshoeSampler(SplitHamiltonian):
         self.tune_steps()
 
     def tune_steps(self) -> None:
-        """In either direction. The share of refusals grows as the square of the step."""
+        """In either direction. The rate of rejections grows as the square of the step."""
         iterations = math.ceil(_TUNING_DRAWS / len(self.white))
         for _ in range(_TUNINGS):
             errors = [self.transition() for _ in self._warming(iterations)]

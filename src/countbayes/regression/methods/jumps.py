@@ -41,7 +41,8 @@ class Jumps(NamedTuple):
 
     def propose(self, points: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """How far each chain's coordinates move, and the gain that the screening has counted."""
-        target, slopes = self.target, self.slopes
+        target = self.target
+        slopes = self.slopes
         first = len(target.information)
         scales = points[:, first : first + target.scales.size]
         tau, slab_sd = target.scales.shared(scales).T[:, :, None]

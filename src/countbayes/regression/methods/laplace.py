@@ -23,9 +23,11 @@ from countbayes.regression.model.problem import Problem
 from countbayes.regression.priors.joint import JointPrior
 
 # The default number of draws is the most, unless their effects would exceed this many values.
-_MOST_DRAWS, _FEWEST_DRAWS, _EFFECT_VALUES = 4000, 200, 2e7
+_MOST_DRAWS = 4000
+_FEWEST_DRAWS = 200
+_EFFECT_VALUES = 2e7
 _DIFFERENCE = 1e-6
-# A curvature below this share of the largest may be rounding.
+# A curvature below this fraction of the largest may be rounding.
 _FLAT = 1e-10
 # BFGS takes several times as many steps as Newton's method. It pays from this many entries in a
 # row, if a curvature also costs this many of the solves that each step needs.
@@ -97,6 +99,7 @@ def gaussian_at(mode: Maximum) -> tuple[Gaussian, bool]:
 
 
 def default_draws(layout: Layout) -> int:
+    """The number of Gaussian draws, which is lower if each has very many effects."""
     return int(np.clip(_EFFECT_VALUES / max(layout.effect_count, 1), _FEWEST_DRAWS, _MOST_DRAWS))
 
 
@@ -139,7 +142,8 @@ class LaplaceEstimate(Estimate):
 
     def _linked_root(self) -> Array:
         """NaN in the rows of parameters that have no finite estimate."""
-        layout, root = self.layout, self.root.copy()
+        layout = self.layout
+        root = self.root.copy()
         for term, at in zip(layout.terms, layout.hyperparameters, strict=True):
             steps = _DIFFERENCE * np.eye(len(term.names))
             changes = term.to_user(self.point[at] + steps) - term.to_user(self.point[at] - steps)
@@ -153,7 +157,8 @@ class LaplaceEstimate(Estimate):
         return np.asarray(root[self.layout.order] @ root[self.layout.order].T)
 
     def table(self, level: float) -> pd.DataFrame:
-        layout, centre = self.layout, self.linked(self.point)
+        layout = self.layout
+        centre = self.linked(self.point)
         sds = np.linalg.norm(self._linked_root(), axis=1)
         lower, upper = (
             layout.constrained(centre + ndtri(q) * sds * self._t_factors(level))

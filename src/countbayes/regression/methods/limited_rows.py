@@ -11,7 +11,9 @@ from countbayes.regression.model.likelihood import Likelihood
 from countbayes.regression.model.problem import Problem
 
 # A predictor has run off at the first size, or at the second if Newton's step still moves it.
-_FAR, _FAR_AND_MOVING, _STILL = 25, 10, 0.02
+_FAR = 25
+_FAR_AND_MOVING = 10
+_STILL = 0.02
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,12 @@ class LimitedRows:
 
     @classmethod
     def unlimited(cls, problem: Problem) -> "LimitedRows":
+        """With every predictor finite."""
         rows = len(problem.observed.counts)
         return cls(problem, [np.zeros(rows, dtype=np.int8) for _ in problem.predictors])
 
     def separated_by(self, separation: Separation) -> "LimitedRows":
+        """With the mean of the separated rows at 0."""
         fallen = -separation.rows(self.problem).astype(np.int8)
         return replace(self, limits=[fallen, *self.limits[1:]])
 
@@ -40,18 +44,17 @@ class LimitedRows:
 
     def _settled(self) -> Array:
         """Zero counts that have become certain, and so say nothing of any parameter."""
-        family, certain = self.problem.family, np.zeros(len(self.limits[0]), dtype=bool)
+        family = self.problem.family
+        certain = np.zeros(len(self.limits[0]), dtype=bool)
         for kind, limit in zip(family.predictors, self.limits, strict=True):
             certain |= limit > 0 if kind == "zeros" else (limit < 0) & (family.floor == 0)
         return np.asarray(certain & (self.problem.observed.counts == 0))
 
     def _active(self) -> list[Array]:
         """For each predictor, the rows whose likelihood still depends on it."""
-        family, counts, open_rows = (
-            self.problem.family,
-            self.problem.observed.counts,
-            ~self._settled(),
-        )
+        family = self.problem.family
+        counts = self.problem.observed.counts
+        open_rows = ~self._settled()
         return [
             open_rows
             & family.informs(kind, counts)
@@ -75,13 +78,16 @@ class LimitedRows:
         if kept.all() and not any(limit.any() for limit in self.limits):
             return whole
         designs = [d.select(kept[part]) for d, part in zip(whole.designs, whole.parts, strict=True)]
-        reduced, rows = replace(self.pinned(), designs=designs), ~self._settled()
+        reduced = replace(self.pinned(), designs=designs)
+        rows = ~self._settled()
         return reduced if rows.all() else reduced.take(rows)
 
     def _far(self, point: Array, step: Array) -> list[tuple[Array, Array]]:
         """For each predictor, its values and the rows that are far out and still moving."""
-        whole, found = self.problem.likelihood, []
-        family, predictors = whole.family, whole.predictors(point)
+        whole = self.problem.likelihood
+        found = []
+        family = whole.family
+        predictors = whole.predictors(point)
         for i, active in enumerate(self._active()):
             logits = family.logit(family.predictors[i], predictors[i])
             is_moving = np.abs(whole.designs[i].times(step[whole.parts[i]])) > _STILL
@@ -113,7 +119,8 @@ class LimitedRows:
 
     def run_off(self, point: Array, step: Array, direction: Array) -> "LimitedRows":
         """With the running rows held at the limits to which `direction` takes them."""
-        whole, limits = self.problem.likelihood, [limit.copy() for limit in self.limits]
+        whole = self.problem.likelihood
+        limits = [limit.copy() for limit in self.limits]
         for i, (_, rows) in enumerate(self._running(point, step)):
             moves = whole.designs[i].times(direction[whole.parts[i]])
             limits[i][rows] = np.sign(moves.round(6)[rows])

@@ -32,9 +32,12 @@ _SAME_HEIGHT = 1e-6
 _MOST_LIMITS = 6
 _NO_CURVATURE = 1e-4
 # Chance maxima gain a few log units for each column, so inflation that gains more has no rival.
-_CLEAR_GAIN, _A_COLUMN = 30, 3
+_CLEAR_GAIN = 30
+_A_COLUMN = 3
 # A climb has up to this many stages, each of so many steps, and ends at so small a gain.
-_MOST_STAGES, _STAGE, _SETTLED = 10, 30, 1e-7
+_MOST_STAGES = 10
+_STAGE = 30
+_SETTLED = 1e-7
 
 
 class Supremum(NamedTuple):
@@ -74,7 +77,8 @@ class _Summit(NamedTuple):
 
 def find_supremum(problem: Problem, start: Array) -> Supremum:
     """The highest of the likelihood's maxima, which may lie at infinity."""
-    rows, count = problem.parts.derive(LimitedRows.unlimited), len(problem.predictors)
+    rows = problem.parts.derive(LimitedRows.unlimited)
+    count = len(problem.predictors)
     # If the rows that pin the mean have full rank, nothing is collinear or separated.
     pinned = problem.gram(above=problem.family.floor)
     is_regular = bool(independent_columns(pinned).all())
@@ -84,7 +88,8 @@ def find_supremum(problem: Problem, start: Array) -> Supremum:
     collinear = _padded(~np.concatenate(usable), len(start))
     aliased = linalg.block_diag(*map(null_space, grams)) if collinear.any() else np.zeros((0, 0))
     aliased = _padded(aliased, len(start))
-    directions, separated = [], 0
+    directions = []
+    separated = 0
     if not is_regular and (separation := separate(problem, _free(pinned, usable[0]))):
         rows = rows.derive(LimitedRows.separated_by, separation)
         separated = int(rows.sum(lambda part: [(part.limits[0] < 0).sum()])[0])
@@ -126,7 +131,8 @@ def _covariance_root(curvature: Array) -> Array:
 def _highest(problem: Problem, ascend: Callable[[Array], _Summit], start: Array) -> _Summit:
     """Inflated zeros can be explained in several ways, each a local maximum."""
     best = ascend(start)
-    layout, family = problem.layout, problem.family
+    layout = problem.layout
+    family = problem.family
     # With effects in the model each climb is too dear to repeat dozens of times.
     if (
         not isinstance(family, ZeroInflated)
@@ -134,7 +140,8 @@ def _highest(problem: Problem, ascend: Callable[[Array], _Summit], start: Array)
         or layout.terms
     ):
         return best
-    width, base = problem.predictors["zeros"].width, problem.with_family(family.base.name)
+    width = problem.predictors["zeros"].width
+    base = problem.with_family(family.base.name)
     plain = _climb(base.summed, start[:-width], base.layout.max_step())
     if best.found.converged and best.found.value - plain.value > _CLEAR_GAIN + _A_COLUMN * width:
         return best
@@ -160,15 +167,11 @@ def _ascend(
     for _ in range(_MOST_LIMITS):
         if directions:
             determined, undetermined = _determined(rows.sum(LimitedRows.active_grams), usable)
-            kept, undetermined = (
-                ~_padded(~determined, layout.size),
-                _padded(undetermined, layout.size),
-            )
+            kept = ~_padded(~determined, layout.size)
+            undetermined = _padded(undetermined, layout.size)
         likelihoods = rows.derive(LimitedRows.likelihood, kept[: layout.width])
-        begin, max_step = (
-            _without(start, undetermined, is_usable & ~kept)[kept],
-            layout.max_step()[kept],
-        )
+        begin = _without(start, undetermined, is_usable & ~kept)[kept]
+        max_step = layout.max_step()[kept]
         if layout.terms:
             found = climb(problem.marginal(likelihoods.only()), begin, max_step, None, precise=True)
         else:
@@ -192,13 +195,13 @@ def _ascend(
     return summit
 
 
-def _runaway(still: Array, running: Array, pull: Array) -> Array:
+def _runaway(still: Array, running: Array, outward: Array) -> Array:
     """The direction that follows the running rows outward and leaves the others still.
 
     It comes from where they are, since so far out Newton's step can be rounding noise.
     """
     free = null_space(still)
-    return np.asarray(free @ np.linalg.lstsq(free.T @ running @ free, free.T @ pull)[0])
+    return np.asarray(free @ np.linalg.lstsq(free.T @ running @ free, free.T @ outward)[0])
 
 
 def _climb(likelihood: Likelihood | SummedLikelihood, start: Array, max_step: Array) -> Maximum:

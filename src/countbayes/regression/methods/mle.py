@@ -36,6 +36,7 @@ class LikelihoodEstimate(LaplaceEstimate):
 
     @property
     def rank(self) -> int:
+        """The number of parameters, without those dropped as collinear."""
         return self.layout.size - self.dropped
 
     def remarks(self) -> list[str]:
@@ -56,10 +57,12 @@ def maximum_likelihood(
     """The estimate, and the rows with where their predictors are infinite."""
 
     def to_user(vectors: Array) -> Array:
-        moved, sizes = problem.to_user @ vectors, abs(problem.to_user) @ np.abs(vectors)
+        moved = problem.to_user @ vectors
+        sizes = abs(problem.to_user) @ np.abs(vectors)
         return np.where(np.abs(moved) > NEGLIGIBLE * sizes, moved, 0)
 
-    found, layout = find_supremum(problem, start), problem.layout
+    found = find_supremum(problem, start)
+    layout = problem.layout
     directions = [to_user(direction) for direction in found.directions]
     lost = np.flatnonzero(to_user(found.undetermined).any(1))
     extremes = dict.fromkeys(map(int, lost), np.nan)
@@ -88,7 +91,8 @@ def maximum_likelihood(
 def _hyperparameter_extremes(layout: Layout, point: Array, is_lost: Array) -> dict[int, float]:
     """SDs of 0, correlations of ±1, and the correlations that an SD of 0 leaves undefined."""
     far = np.where(layout.is_logged, point - _FAR, np.sign(point) * _FAR / 2)
-    ends, starts = layout.linked(np.where(is_lost, far, point)), layout.linked(point)
+    ends = layout.linked(np.where(is_lost, far, point))
+    starts = layout.linked(point)
     extremes: dict[int, float] = {}
     for term, at in zip(layout.terms, layout.hyperparameters, strict=True):
         sds = range(at.start, at.start + term.sd_count)
@@ -104,7 +108,9 @@ def _hyperparameter_extremes(layout: Layout, point: Array, is_lost: Array) -> di
 
 
 def _notes(problem: Problem, found: Supremum, extremes: dict[int, float]) -> list[str]:
-    layout, names, notes = problem.layout, problem.layout.names, []
+    layout = problem.layout
+    names = problem.layout.names
+    notes = []
     # An infinite theta or an SD of 0 is a simpler model: an ordinary answer that needs no warning.
     unbounded = [j for j in extremes if j < layout.width]
     if odd := [names[j] for j in unbounded if not (layout.is_dispersion[j] and extremes[j] > 0)]:

@@ -41,14 +41,16 @@ def row_sums(
 
     A weight stands for repeated rows or, if `is_sampled`, for the size of one row.
     """
-    designs, parts = likelihood.designs, likelihood.parts
+    designs = likelihood.designs
+    parts = likelihood.parts
     variances = {i: designs[i].variances(root[parts[i]]) for i in used}
     pairs = list(combinations_with_replacement(used, 2))
     places = [*pairs, *((i, i) for i in used), *([(0, 0)] if len(used) > 1 else [])]
 
     def block(rows: slice) -> list[Any]:
         some = likelihood.block(rows)
-        predictors, weights = some.predictors(point), some.row_weights
+        predictors = some.predictors(point)
+        weights = some.row_weights
         size = weights if is_sampled else 1.0
         jet = some.row_jet(predictors, 2, used)
         spreads = {i: variances[i](some.designs[i]) for i in used}
@@ -59,7 +61,8 @@ def row_sums(
         # The variance of a squared score: the model's for the mean, and as observed for the rest.
         chances = [np.nan_to_num(information**2 * (kurtosis - 1), posinf=0)]
         chances += [score**4 for score in scores[1:]]
-        once, twice = weights * size, weights * size**3
+        once = weights * size
+        twice = weights * size**3
         factors = [once * scores[i] * scores[j] for i, j in pairs]
         factors += [twice * chances[i] * spreads[i] for i in used]
         factors.append(weights * information)
@@ -131,7 +134,8 @@ def between_clusters(sums: Array) -> Array:
 
 def _clustered(errors: Clustered, cells: pd.DataFrame) -> DependentMeat:
     """Two ways add up, less their intersection (Cameron, Gelbach and Miller 2011)."""
-    names, ways = [*map(column_name, errors.columns)], list(_ways(cells))
+    names = [*map(column_name, errors.columns)]
+    ways = list(_ways(cells))
     for name, sums in zip(names, ways, strict=True):
         if len(sums) < 2:
             raise InputError(f"All rows have the same {name}. Clustered errors need two clusters.")
@@ -151,8 +155,10 @@ def _ways(cells: pd.DataFrame) -> Iterator[Array]:
 
 def _serial(errors: Serial, cells: pd.DataFrame) -> DependentMeat:
     """Bartlett's weights (Newey and West 1987), as the mean square of a moving sum."""
-    cells, name = cells.sort_index(), column_name(errors.column)
-    steps, sums = time_steps(cells.index.to_numpy(float)), cells.to_numpy()
+    cells = cells.sort_index()
+    name = column_name(errors.column)
+    steps = time_steps(cells.index.to_numpy(float))
+    sums = cells.to_numpy()
     lags = round(_LAGS_FACTOR * np.sqrt(len(sums))) if errors.lags is None else errors.lags
     if lags >= steps[-1]:
         raise InputError(

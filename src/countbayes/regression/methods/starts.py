@@ -15,22 +15,33 @@ from countbayes.numerics import Array
 from countbayes.regression.model.problem import Problem
 
 # The cross-entropy method: rounds of directions, each drawn round the best of the last.
-_ROUNDS, _DIRECTIONS, _ELITE = 12, 192, 12
+_ROUNDS = 12
+_DIRECTIONS = 192
+_ELITE = 12
 # Each attempt is one search for a plane and the random starts. Chance maxima matter in few rows.
-_MOST_ATTEMPTS, _ROW_BUDGET = 8, 20_000
+_MOST_ATTEMPTS = 8
+_ROW_BUDGET = 20_000
 # The logit's SD over the rows at a soft start on a plane, and its size at the plane's nearest rows.
-_SOFT, _SHARP = 10.0, 5.0
+_SOFT = 10.0
+_SHARP = 5.0
 # The SD and the mean of the logit at random starts inside the boundary.
 _RANDOM_STARTS = ((2.0, -2.0), (4.0, -7.0), (10.0, -20.0))
+# The search's spread narrows from 1 to this.
+_LAST_SPREAD = 0.1
+# Smaller variances of standardised columns, and distances from a plane, are rounding.
+_LEAST_VARIANCE = 1e-10
+_LEAST_DISTANCE = 1e-8
 
 
 def inflation_starts(problem: Problem, plain: Array) -> Iterator[Array]:
     """`plain` has the coefficients of the fit without inflation."""
-    zeros, rng = problem.predictors["zeros"], np.random.default_rng(0)
+    zeros = problem.predictors["zeros"]
+    rng = np.random.default_rng(0)
     gram = problem.gram("zeros") / problem.totals.weight
     sizes, axes = np.linalg.eigh(gram - np.outer(zeros.centres, zeros.centres))
     # Its columns give uncorrelated logits with an SD of 1.
-    white = axes[:, sizes > 1e-10] / np.sqrt(sizes[sizes > 1e-10])
+    varies = sizes > _LEAST_VARIANCE
+    white = axes[:, varies] / np.sqrt(sizes[varies])
     if not white.size:
         return
     for _ in range(np.clip(_ROW_BUDGET // problem.totals.rows, 1, _MOST_ATTEMPTS)):
@@ -54,7 +65,7 @@ def _best_plane(
     """Its slopes, its last positive count's place, and the gap to the first zero beyond that."""
     rows = problem.parts.derive(_surprises, plain)
     elite = np.zeros((white.shape[1], 1))
-    for spread in np.geomspace(1, 0.1, _ROUNDS) / np.sqrt(white.shape[1]):
+    for spread in np.geomspace(1, _LAST_SPREAD, _ROUNDS) / np.sqrt(white.shape[1]):
         parents = elite[:, rng.integers(elite.shape[1], size=_DIRECTIONS)]
         directions = _unit(parents + spread * rng.standard_normal(parents.shape))
         directions[:, : elite.shape[1]] = elite if elite.any() else directions[:, :1]
@@ -87,7 +98,7 @@ def _beyond(rows: tuple[Any, Any, Array], slopes: Array, edges: Array) -> tuple[
 
     def of_block(block: slice) -> tuple[Array, Array]:
         distances = design.block(block).times(slopes) - edges
-        is_beyond = distances > 1e-8
+        is_beyond = distances > _LEAST_DISTANCE
         return cost[block] @ is_beyond, distances.min(0, initial=np.inf, where=is_beyond)
 
     return _merge_beyond([of_block(block) for block in design.blocks])

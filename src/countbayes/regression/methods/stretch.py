@@ -15,10 +15,12 @@ from countbayes.regression.methods.scores import RowSums
 
 # An excess variance counts once it is this many of its own chance SDs: for Pearson's ratio, and for
 # one direction among very many. These keep a true model's intervals within 5% of its own.
-_PEARSON_CAUTION, _DIRECTION_CAUTION = 0.4, 1.6
+_PEARSON_CAUTION = 0.4
+_DIRECTION_CAUTION = 1.6
 # A cluster that has its own coefficient shows no variance in it: none at all for the MLE, and
-# just the prior's pull otherwise. Below these shares of the model's variance, that one is kept.
-_UNSEEN, _UNSEEN_WITH_PRIOR = 1e-6, 0.05
+# just the prior's part otherwise. Below these fractions of the model's variance, that one is kept.
+_UNSEEN = 1e-6
+_UNSEEN_WITH_PRIOR = 0.05
 DRAWS_LEVEL = 0.95
 """Draws are widened to match this t interval. A t's own tails would leave no mean count finite."""
 
@@ -105,8 +107,8 @@ def widened(excess: Array, noise: Array, doubt: float = 0.0) -> Array:
 
 def _beyond_chance(excess: Array, chance_variance: Array, caution: float) -> Array:
     """A small excess becomes 0, and a clear one is kept almost whole."""
-    share = 1 - (caution**2 * chance_variance / excess**2) ** 2
-    return np.where(excess > 0, excess * share.clip(0), 0)
+    kept_fraction = 1 - (caution**2 * chance_variance / excess**2) ** 2
+    return np.where(excess > 0, excess * kept_fraction.clip(0), 0)
 
 
 def sandwich_covariance(white: White, meat: Array) -> Array:

@@ -58,7 +58,8 @@ def _coefficients(earlier: Earlier, problem: Problem) -> tuple[list[int], JointP
         places = _places(kind, earlier, problem)
         sources += range(earlier.layout.size)[earlier.layout.predictors[kind]]
         rows += [problem.layout.predictors[kind].start + place for place in places]
-    mean, root = earlier.posterior.mean[sources], earlier.posterior.root[sources]
+    mean = earlier.posterior.mean[sources]
+    root = earlier.posterior.root[sources]
     stretched = root if earlier.stretched_root is None else earlier.stretched_root[sources]
     # One fit to all rows would weigh both periods by the model, and only then stretch the result.
     is_deferred = is_same and earlier.will_stretch and earlier.stretched_root is not None
@@ -93,7 +94,8 @@ def _normal(
     if stretched is not None:
         white = whitened(stretched)
         excess = white @ white.T - np.eye(len(rows))
-    layout, texts = problem.layout, []
+    layout = problem.layout
+    texts = []
     for row, mean, sd in zip(rows, law.mean, np.linalg.norm(lower, axis=1), strict=True):
         scale = " on its unbounded scale" if layout.is_variance[row] else ""
         texts.append(f"normal({mean:.3g}, {sd:.3g}){scale}, from the earlier fit")
@@ -131,13 +133,15 @@ def _check_new_levels(kind: str, earlier: Earlier, problem: Problem) -> None:
 
 
 def _check_model(earlier: Earlier, problem: Problem) -> None:
-    old, new = earlier.family, problem.family
+    old = earlier.family
+    new = problem.family
     if old.name != new.name and not (old.is_plain and new.is_plain):
         raise InputError(
             f"The coefficients of the earlier family, {old.name!r}, do not mean what those of "
             f"{new.name!r} do. Use family={old.name!r}, or fit the earlier rows again."
         )
-    before, now = earlier.reader, problem.reader
+    before = earlier.reader
+    now = problem.reader
     if bool(before.encoders) != bool(now.encoders):
         maker = "regress" if before.encoders else "regress_matrix"
         raise InputError(f"The earlier fit was made by {maker}. Use {maker} for this one too.")
@@ -151,7 +155,8 @@ def _check_model(earlier: Earlier, problem: Problem) -> None:
 
 def _check_groups(earlier: Earlier, problem: Problem) -> None:
     """Only the groups' spread is carried, which is all that new groups can learn from old ones."""
-    old, new = earlier.layout, problem.layout
+    old = earlier.layout
+    new = problem.layout
     if old.names[old.width :] != new.names[new.width :]:
         raise InputError(f"The earlier fit has other group effects than this model. {TOGETHER}")
     for name, levels in problem.reader.levels.items():

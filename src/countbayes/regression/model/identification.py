@@ -44,12 +44,14 @@ def separate(problem: Problem, free: Array) -> Separation | None:
 def _moves(part: Problem, free: Array) -> tuple[Array, Any]:
     """The smallest counts whose means `free` can move, and how, with each row's largest move 1."""
     falling = part.observed.counts == part.family.floor
-    rows, basis = part.likelihood.designs[0].take(falling).to_sparse(), sparse.csr_array(free)
+    rows = part.likelihood.designs[0].take(falling).to_sparse()
+    basis = sparse.csr_array(free)
     moves = rows @ basis
     moves = moves.multiply(abs(moves) > NEGLIGIBLE * (abs(rows) @ abs(basis))).tocsr()
     moves.eliminate_zeros()
     moving = np.diff(moves.indptr) > 0
-    falling[falling], moves = moving, moves[moving]
+    falling[falling] = moving
+    moves = moves[moving]
     if moving.any():
         moves = moves.multiply(1 / abs(moves).max(axis=1).toarray().reshape(-1, 1)).tocsr()
     return falling, moves

@@ -38,6 +38,7 @@ class Layout:
 
     @property
     def size(self) -> int:
+        """The number of parameters, hyperparameters included."""
         return len(self.names)
 
     @cached_property
@@ -73,6 +74,7 @@ class Layout:
 
     @property
     def effect_count(self) -> int:
+        """The number of effects in all terms."""
         return sum(term.width * term.size for term in self.terms)
 
     @property
@@ -114,6 +116,7 @@ class Layout:
 
     @cached_property
     def is_logged(self) -> Array:
+        """Marks the positive parameters, which are held as logs."""
         return np.asarray(self.is_variance & ~self.is_correlation)
 
     @cached_property
@@ -124,6 +127,7 @@ class Layout:
 
     @property
     def index(self) -> pd.Index:
+        """The names in the summary's order."""
         return pd.Index([self.names[j] for j in self.order], name="parameter")
 
     def linked(self, values: Array) -> Array:

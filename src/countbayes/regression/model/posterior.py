@@ -7,13 +7,16 @@ import numpy as np
 from countbayes.errors import InputError, listed
 from countbayes.inference.gaussian import Gaussian
 from countbayes.numerics import Array
-from countbayes.regression.data.collinearity import null_space
+from countbayes.regression.data.collinearity import NEGLIGIBLE, null_space
 from countbayes.regression.data.design import full
 from countbayes.regression.families.fast import Kernel
 from countbayes.regression.model.identification import separate
 from countbayes.regression.model.likelihood import Likelihood
 from countbayes.regression.model.problem import Problem
 from countbayes.regression.priors.joint import JointPrior
+
+# A fast kernel is tried at this many points, drawn twice as widely as the Laplace fit.
+_PROBES = 8
 
 
 @dataclass(frozen=True)
@@ -24,16 +27,21 @@ class Posterior:
     prior: JointPrior
 
     def log_density(self, points: Array) -> Array:
+        """At each of the points, which are shaped (point, parameter)."""
         return np.asarray(self.likelihood.batch(points, 0)[0] + self.prior.batch(points, 0)[0])
 
     def with_gradient(self, points: Array) -> tuple[Array, Array]:
-        data, prior = self.likelihood.batch(points, 1), self.prior.batch(points, 1)
+        """The log density at each point, and its gradient."""
+        data = self.likelihood.batch(points, 1)
+        prior = self.prior.batch(points, 1)
         return data[0] + prior[0], data[1] + prior[1]
 
     def accelerated(self, laplace: Gaussian) -> "Posterior":
+        """With the fastest kernel that is accurate around the Laplace fit."""
         if isinstance(self.likelihood, Likelihood):
-            white = np.random.default_rng(0).standard_normal((8, len(laplace.mean)))
-            probes, last_sd = laplace.colour(2 * white), float(np.linalg.norm(laplace.root[-1]))
+            white = np.random.default_rng(0).standard_normal((_PROBES, len(laplace.mean)))
+            probes = laplace.colour(2 * white)
+            last_sd = float(np.linalg.norm(laplace.root[-1]))
             kernel = self.likelihood.fastest(laplace.mean, probes, last_sd)
             return replace(self, likelihood=kernel)
         return self
@@ -41,7 +49,8 @@ class Posterior:
 
 def check_proper(problem: Problem, prior: JointPrior) -> None:
     """Refuse flat priors along any direction in which the likelihood does not fall away."""
-    mean, family = problem.predictors["mean"], problem.family
+    mean = problem.predictors["mean"]
+    family = problem.family
     flat = prior.flat[: mean.width]
     if not flat.any():
         return
@@ -61,7 +70,7 @@ def check_proper(problem: Problem, prior: JointPrior) -> None:
             direction = separation.direction
         else:
             return
-    moves = np.abs(mean.to_user @ direction) > 1e-7 * (abs(mean.to_user) @ np.abs(direction))
+    moves = np.abs(mean.to_user @ direction) > NEGLIGIBLE * (abs(mean.to_user) @ np.abs(direction))
     raise InputError(
         "With a flat prior the posterior is improper: the data do not bound "
         f"{listed(name for name, moved in zip(mean.names, moves, strict=True) if moved)} (no "

@@ -21,7 +21,7 @@ DEFAULT_SD = 2.5
 _DISPERSION_SD = 1.0
 # Fewer zeros than this may all be inflated ones, whatever their mean is.
 _FEW_ZEROS = 10
-# Unless told otherwise, the horseshoe expects this share of the slopes to matter.
+# Unless told otherwise, the horseshoe expects this fraction of the slopes to matter.
 _NONZERO_SHARE = 0.1
 # What a dispersion adds to a row's variance on the log scale: 1/theta at its default's median.
 _EXTRA_VARIANCE = 0.5
@@ -47,9 +47,11 @@ def resolve(prior: Priors, problem: Problem) -> JointPrior:
             excess = np.zeros(matrix.shape)
             excess[np.ix_(rows, rows)] = part.excess
         matrix[rows] = 0
-        matrix[rows, : part.matrix.shape[1]], centre[rows] = part.matrix, part.centre
+        matrix[rows, : part.matrix.shape[1]] = part.matrix
+        centre[rows] = part.centre
         for row, density, text in zip(rows, part.densities, part.descriptions, strict=True):
-            densities[row], descriptions[row] = density, text
+            densities[row] = density
+            descriptions[row] = text
     return JointPrior(compact(matrix), centre, densities, descriptions, excess)
 
 
@@ -95,9 +97,11 @@ def _hyperprior(term: Term) -> JointPrior:
 
 def _default(kind: str, problem: Problem, is_stated: Array) -> JointPrior:
     """One predictor's default, given the coefficients whose priors the user has stated."""
-    predictor, location = problem.predictors[kind], problem.typical_level(kind)
+    predictor = problem.predictors[kind]
+    location = problem.typical_level(kind)
     sd = _DISPERSION_SD if kind == "dispersion" else DEFAULT_SD
-    matrix, centre = np.zeros((predictor.width, predictor.width)), np.zeros(predictor.width)
+    matrix = np.zeros((predictor.width, predictor.width))
+    centre = np.zeros(predictor.width)
     densities: list[Density | SharedScales | None] = [StandardT()] * predictor.width
     descriptions = [""] * predictor.width
     levels = np.flatnonzero((predictor.constant != 0) & ~is_stated)
@@ -123,12 +127,16 @@ def _default(kind: str, problem: Problem, is_stated: Array) -> JointPrior:
     for row in levels:
         descriptions[row] = description
     for row in levels[:1]:
-        matrix[row], centre[row], densities[row] = predictor.centres / sd, location / sd, density
+        matrix[row] = predictor.centres / sd
+        centre[row] = location / sd
+        densities[row] = density
     return JointPrior(matrix, centre, densities, descriptions)
 
 
 def _evidence(kind: str, problem: Problem) -> default.Evidence:
-    gram, family, rows = problem.gram(kind), problem.family, problem.totals.weight
+    gram = problem.gram(kind)
+    family = problem.family
+    rows = problem.totals.weight
     # Two-part families can explain any zero without the mean, which is then free to be huge.
     from_positives = "zeros" in family.predictors and kind != "zeros"
     undetermined = null_space(problem.gram(kind, above=0) if from_positives else gram)
@@ -157,7 +165,8 @@ def _zellner(prior: Zellner, problem: Problem) -> JointPrior:
 
 def _horseshoe(prior: Horseshoe, problem: Problem) -> tuple[list[int], JointPrior]:
     """On the mean's slopes, each times the spread of its column."""
-    mean, totals = problem.predictors["mean"], problem.totals
+    mean = problem.predictors["mean"]
+    totals = problem.totals
     slopes = np.flatnonzero(mean.constant == 0)
     count = len(slopes)
     if not count:

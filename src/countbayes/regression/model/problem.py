@@ -23,11 +23,13 @@ from countbayes.regression.model.layout import Layout
 from countbayes.regression.model.likelihood import Likelihood, SummedLikelihood
 from countbayes.regression.model.marginal import Marginal
 from countbayes.regression.model.quadrature import Quadrature
-from countbayes.regression.terms.base import Layer, Source, Term
+from countbayes.regression.terms.base import Layer, Term, TermInput
 from countbayes.regression.terms.kinds import KINDS
 
 
 class Totals(NamedTuple):
+    """Sums over all the fitted rows."""
+
     rows: int
     weight: float
     events: float
@@ -39,7 +41,9 @@ class Totals(NamedTuple):
 
     @classmethod
     def of(cls, observed: Observed) -> "Totals":
-        counts, offset = observed.counts, observed.rows.offsets["mean"]
+        """Those of one shard."""
+        counts = observed.counts
+        offset = observed.rows.offsets["mean"]
         peak = offset.max(initial=-np.inf)
         terms = (np.broadcast_to(1.0, len(counts)), counts, np.exp(offset - peak))
         weights = observed.weights
@@ -50,6 +54,7 @@ class Totals(NamedTuple):
 
     @classmethod
     def merge(cls, parts: "list[Totals]") -> "Totals":
+        """Those of several shards together."""
         *sums, logs = zip(*parts, strict=True)
         return cls._make([*map(sum, sums), np.logaddexp.reduce(logs)])
 
@@ -60,6 +65,8 @@ def _fractions(values: Array) -> int:
 
 @dataclass(frozen=True)
 class Problem:
+    """A family, the standardised rows and the terms: all that a method needs but the prior."""
+
     family: Family
     reader: Reader
     available: dict[str, Predictor]
@@ -83,7 +90,8 @@ class Problem:
             raise InputError("The formula has no terms. Use at least an intercept: 'count ~ 1'.")
         if not totals.rows:
             raise InputError("There are no rows to fit: every exposure or weight is 0.")
-        available, scalings = dict.fromkeys(names, Predictor.intercept()), {}
+        available = dict.fromkeys(names, Predictor.intercept())
+        scalings = {}
         for kind in kinds:
             known = names[kind], moments[kind], structures.get(kind, Structure())
             available[kind], scalings[kind] = standardise(*known, partial(_is_one, shards, kind))
@@ -96,6 +104,7 @@ class Problem:
 
     @property
     def observed(self) -> Observed:
+        """The rows, which must be in this process."""
         return self.shards.only()
 
     @property
@@ -107,6 +116,7 @@ class Problem:
 
     @cached_property
     def predictors(self) -> dict[str, Predictor]:
+        """Those that the family uses, in its order."""
         return {kind: self.available[kind] for kind in self.family.predictors}
 
     @cached_property
@@ -166,6 +176,7 @@ class Problem:
 
     @cached_property
     def from_user(self) -> Any:
+        """The inverse of `to_user`."""
         return self._joined([predictor.from_user for predictor in self.predictors.values()])
 
     def _joined(self, blocks: list[Any]) -> Any:
@@ -181,6 +192,7 @@ class Problem:
         return 0.0
 
     def with_family(self, name: str) -> "Problem":
+        """The same rows and terms under another family."""
         family = family_named(name, self.reader.exposed_hurdle)
         return self if self.family.name == name else replace(self, family=family)
 
@@ -196,11 +208,12 @@ class Problem:
 
 
 def _terms(reader: Reader, observed: Observed, stated: Collection[str]) -> tuple[Term, ...]:
-    rows, terms = observed.rows, []
+    rows = observed.rows
+    terms = []
     parts = [(e.formula, part) for e in reader.encoders.values() for part in e.formula.varying]
     for (formula, part), slopes in zip(parts, rows.slopes, strict=True):
         size = len(rows.levels[slopes.group]) if slopes.group else 1
-        source = Source(formula, part, slopes, size, observed.row_weights, stated)
+        source = TermInput(formula, part, slopes, size, observed.row_weights, stated)
         terms.append(KINDS[part.kind].of(source))
     named = [(name, term.kind) for term in terms for name in term.effect_names]
     if twice := [pair for pair in dict.fromkeys(named) if named.count(pair) > 1]:

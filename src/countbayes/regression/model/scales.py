@@ -11,9 +11,11 @@ from countbayes.regression.priors.joint import JointPrior
 
 _SLAB_RATE = SLAB_DF * SLAB_SCALE**2
 # The SDs of log λ and of log c², which the rows seldom change much from their priors'.
-_LOCAL_SD, _SLAB_SD = 1.3, 0.6
+_LOCAL_SD = 1.3
+_SLAB_SD = 0.6
 # Given the slopes each log λ has an SD near 1, and gets so many random-walk steps of this SD.
-_SWEEPS, _STRIDE = 3, 2.0
+_SWEEPS = 3
+_STRIDE = 2.0
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Scales:
         return np.asarray(np.exp(logs * [1, 0.5]) * [self.global_scale, 1])
 
     def spreads(self, escaped: Array) -> Array:
-        """Their posterior SDs, roughly, from the rows' share in each precision.
+        """Their posterior SDs, roughly, from the rows' part of each precision.
 
         Whatever escapes its prior tells about as much of a shared log scale as one observation.
         """
@@ -85,9 +87,11 @@ class Scales:
 
         `by_precisions` is twice that function's gradient.
         """
-        count, gradients = self.slopes, np.empty(scales.shape)
+        count = self.slopes
+        gradients = np.empty(scales.shape)
         # Both λ and τ over its scale are standard half-Cauchy.
-        logs, log_slab = scales[:, : count + 1], scales[:, count + 1]
+        logs = scales[:, : count + 1]
+        log_slab = scales[:, count + 1]
         exponents = -2 * logs
         widths = 1 + np.exp(exponents)
         slab = np.exp(-log_slab)
@@ -113,7 +117,8 @@ class Scales:
 
     def moved(self, scales: Array, shrunk: Array, rng: np.random.Generator) -> Array:
         """After Metropolis steps that leave their law given the slopes and effects as it is."""
-        count, squares = self.slopes, shrunk**2
+        count = self.slopes
+        squares = shrunk**2
 
         def normals(scales: Array) -> Array:
             precisions = self.precisions(scales)

@@ -107,7 +107,8 @@ class ShrunkPosterior:
     def with_gradient(self, points: Array) -> tuple[Array, Array]:
         """The log density of these coordinates, up to a constant."""
         standard, scales, others = self._split(points)
-        information, precisions = self.own_information, self.scales.precisions(scales)
+        information = self.own_information
+        precisions = self.scales.precisions(scales)
         variances = 1 / (precisions + information)
         sds = np.sqrt(variances)
         shrunk = standard * sds

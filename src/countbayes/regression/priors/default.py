@@ -26,7 +26,8 @@ from countbayes.tables.formulas.encoding import Contrast
 # A large change in a number is two of its SDs, which matches the gap of a balanced binary column.
 _LARGE_CHANGE = 2.0
 # Among more numbers than this, with under two rows for each, correlations are mostly chance.
-_FEW_NUMBERS, _ROWS_A_NUMBER = 20, 2
+_FEW_NUMBERS = 20
+_ROWS_A_NUMBER = 2
 # Small enough to change no projection, and large enough to share one among collinear columns.
 _RIDGE = 1e-10
 
@@ -59,13 +60,15 @@ def precision(predictor: Predictor, evidence: Evidence, sd: float) -> Array:
 
 
 def _unit_precision(predictor: Predictor, evidence: Evidence) -> Array:
-    width, gram = predictor.width, evidence.gram
+    width = predictor.width
+    gram = evidence.gram
     slopes = predictor.structure.columns(width, with_numbers=True)
     discrete = predictor.is_discrete
     numbers = ~discrete & ~slopes
     is_wide = numbers.sum() > max(_FEW_NUMBERS, evidence.rows / _ROWS_A_NUMBER)
     if is_wide:  # each number then has a prior of its own
-        discrete, numbers = discrete | numbers, np.zeros(width, dtype=bool)
+        discrete = discrete | numbers
+        numbers = np.zeros(width, dtype=bool)
     levels = _level_precision(predictor, discrete)
     # Each other column, less its projection on the discrete ones.
     explained = projection(gram[np.ix_(discrete, discrete)], gram[np.ix_(discrete, ~discrete)])
@@ -108,7 +111,8 @@ def _exchangeable(contrasts: tuple[Contrast, ...]) -> Array:
     """
 
     def spread(contrast: Contrast) -> Array:
-        coding, totals = contrast.matrix, contrast.matrix.sum(axis=0)
+        coding = contrast.matrix
+        totals = contrast.matrix.sum(axis=0)
         mean_square = np.outer(totals, totals) / coding.shape[0] if contrast.reduced else 0
         return np.asarray(full(coding.T @ coding) - mean_square)
 
@@ -136,5 +140,5 @@ def projection(gram: Array, products: Array) -> Array:
 
 def _along(matrix: Array, directions: Array) -> Array:
     """The part of a precision that restrains `directions` when all else is held fixed."""
-    pulls = matrix @ directions
-    return np.asarray(pulls @ projection(directions.T @ pulls, pulls.T))
+    products = matrix @ directions
+    return np.asarray(products @ projection(directions.T @ products, products.T))

@@ -11,10 +11,13 @@ from countbayes.numerics.special import LOG_TWO_PI
 
 
 class Density(Protocol):
+    """A distribution of one unconstrained number."""
+
     def jet(self, x: Array) -> tuple[Array, Array, Array | float]:
         """The log density and its first two derivatives."""
 
-    def ppf(self, q: Array) -> Array: ...
+    def ppf(self, q: Array) -> Array:
+        """The quantiles at the probabilities `q`."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,8 @@ class StandardT:
     def jet(self, x: Array) -> tuple[Array, Array, Array | float]:
         if self.df == np.inf:
             return -0.5 * (x * x + LOG_TWO_PI), -x, -1.0
-        df, spread = self.df, self.df + x * x
+        df = self.df
+        spread = self.df + x * x
         constant = -special.betaln(df / 2, 0.5) - 0.5 * np.log(df)
         value = constant - (df + 1) / 2 * np.log1p(x * x / df)
         return value, -(df + 1) * x / spread, -(df + 1) * (df - x * x) / spread**2
@@ -76,9 +80,9 @@ class LogOfPositive:
 
     def jet(self, x: Array) -> tuple[Array, Array, Array | float]:
         size = np.exp(x) / self.scale
-        value, slope, bend = self.t.jet(size - self.centre / self.scale)
+        value, first, second = self.t.jet(size - self.centre / self.scale)
         value = value + x - np.log(self.scale * self._mass)
-        return value, slope * size + 1, bend * size**2 + slope * size
+        return value, first * size + 1, second * size**2 + first * size
 
     def ppf(self, q: Array) -> Array:
         return np.asarray(np.log(self.centre - self.scale * self.t.ppf((1 - q) * self._mass)))

@@ -43,6 +43,7 @@ class JointPrior:
 
     @property
     def flat(self) -> Array:
+        """Marks the entries whose density is constant."""
         return np.array([density is None for density in self.densities])
 
     @cached_property
@@ -85,28 +86,29 @@ class JointPrior:
 
     def _jets(self, points: Array) -> tuple[Array, Array, Array]:
         standard = (self.matrix @ points.T).T - self.centre
-        values, slopes, bends = np.zeros((3, *standard.shape))
+        values, first, second = np.zeros((3, *standard.shape))
         for density, rows in self._groups:
-            values[:, rows], slopes[:, rows], bends[:, rows] = density.jet(standard[:, rows])
-        return values.sum(1), slopes, bends
+            values[:, rows], first[:, rows], second[:, rows] = density.jet(standard[:, rows])
+        return values.sum(1), first, second
 
     def batch(self, points: Array, order: int) -> tuple[Array, Array]:
         """Log densities, less `log_jacobian`, and their gradients if `order` is 1."""
         if self._is_normal:  # the usual case, and a sampler asks at every step
-            slopes = self.centre - (self.matrix @ points.T).T
-            values = -0.5 * (np.vecdot(slopes, slopes) + len(self.centre) * LOG_TWO_PI)
+            first = self.centre - (self.matrix @ points.T).T
+            values = -0.5 * (np.vecdot(first, first) + len(self.centre) * LOG_TWO_PI)
         else:
-            values, slopes, _ = self._jets(points)
-        return values, (self._transposed @ slopes.T).T if order else slopes
+            values, first, _ = self._jets(points)
+        return values, (self._transposed @ first.T).T if order else first
 
     def derivatives(self, point: Array) -> Derivatives:
-        values, slopes, bends = self._jets(point[None])
+        """The log density, less `log_jacobian`, with its gradient and curvature."""
+        values, first, second = self._jets(point[None])
         normal, others = self._normal_part
         rows = self.matrix[others]
         return (
             values[0],
-            slopes[0] @ self.matrix,
-            normal + full((rows.T * -bends[0, others]) @ rows),
+            first[0] @ self.matrix,
+            normal + full((rows.T * -second[0, others]) @ rows),
         )
 
     @cached_property
@@ -126,9 +128,11 @@ class JointPrior:
         return JointPrior(matrix, self.centre[at], self.densities[at], self.descriptions[at])
 
     def log_jacobian(self) -> float:
+        """What the change from the entries to the parameters adds to the log density."""
         return float(np.linalg.slogdet(full(self.matrix))[1])
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
+        """Draws of the parameters, shaped (count, parameter)."""
         if self.flat.any():
             raise InputError("A flat prior cannot be simulated. Use a Normal or StudentT prior.")
         standard = rng.random((count, len(self.centre)))
@@ -141,6 +145,10 @@ class JointPrior:
 
 
 def stated(prior: Any, to_user: Array, names: list[str], positive: bool) -> JointPrior:
+    """A user's prior on the parameters `names`, which are the rows of `to_user`.
+
+    If `positive`, there is one parameter, which is held as its log.
+    """
     size = len(names)
     if isinstance(prior, Flat):
         return JointPrior(to_user, np.zeros(size), [None] * size, ["flat"] * size)
@@ -156,7 +164,8 @@ def stated(prior: Any, to_user: Array, names: list[str], positive: bool) -> Join
         scales = np.linalg.norm(root, axis=1)
     else:
         given = prior.sd if isinstance(prior, Normal) else prior.scale
-        root, scales = None, _per_coefficient(given, "sd or scale", names, 0)
+        root = None
+        scales = _per_coefficient(given, "sd or scale", names, 0)
     t = StandardT() if isinstance(prior, Normal) else StandardT(prior.df)
     label = "normal(" if isinstance(prior, Normal) else f"student_t({prior.df:g}, "
     texts = [f"{label}{mean:g}, {scale:g})" for mean, scale in zip(means, scales, strict=True)]

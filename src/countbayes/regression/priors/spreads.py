@@ -26,10 +26,14 @@ class LogOfSpread:
         total = self.rise + self.fall
         constant = np.log(2) - special.betaln(self.rise / 2, self.fall / 2)
         value = constant + (self.rise * logit - total * np.logaddexp(0, logit)) / 2
-        share = special.expit(logit)
-        return value, self.rise - total * share, -2 * total * share * (1 - share)
+        beta_variate = special.expit(logit)
+        return (
+            value,
+            self.rise - total * beta_variate,
+            -2 * total * beta_variate * (1 - beta_variate),
+        )
 
     def ppf(self, q: Array) -> Array:
         """Quantiles."""
-        share = special.betaincinv(self.rise / 2, self.fall / 2, q)
-        return np.asarray(np.log(self.scale) + special.logit(share) / 2)
+        beta_variate = special.betaincinv(self.rise / 2, self.fall / 2, q)
+        return np.asarray(np.log(self.scale) + special.logit(beta_variate) / 2)

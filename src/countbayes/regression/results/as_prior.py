@@ -11,18 +11,24 @@ from countbayes.regression.results.fit import RegressionFit
 
 # A few hyperparameters' mean and covariance are taken from no fewer draws than this.
 _FEWEST_DRAWS = 200
+# Enough for `balanced_draws` to give them the exact covariance.
+_DRAWS_A_PARAMETER = 20
 
 
 def as_prior(fit: RegressionFit, *, will_stretch: bool) -> Earlier:
     """`will_stretch` says that the later fit has errors other than the model's."""
     _check(fit)
     estimate = fit._estimate
-    layout, stretch = estimate.layout, estimate.stretch
+    layout = estimate.layout
+    stretch = estimate.stretch
     if isinstance(estimate, ChainEstimate):
-        law, draws = _matched(estimate), estimate.own_draws.reshape(-1, layout.size)
+        law = _matched(estimate)
+        draws = estimate.own_draws.reshape(-1, layout.size)
     else:
         law = estimate.gaussian
-        draws = law.balanced_draws(_FEWEST_DRAWS + 20 * layout.size, np.random.default_rng(0))
+        draws = law.balanced_draws(
+            _FEWEST_DRAWS + _DRAWS_A_PARAMETER * layout.size, np.random.default_rng(0)
+        )
     own = slice(layout.width)
     return Earlier(
         fit._model.family,
@@ -36,7 +42,8 @@ def as_prior(fit: RegressionFit, *, will_stretch: bool) -> Earlier:
 
 
 def _check(fit: RegressionFit) -> None:
-    prior, estimate = fit._model.prior, fit._estimate
+    prior = fit._model.prior
+    estimate = fit._estimate
     if not fit.converged:
         raise InputError("The earlier fit did not converge, so it is no prior. Fit it again.")
     if prior is not None and prior.horseshoe is not None:
@@ -57,10 +64,11 @@ def _check(fit: RegressionFit) -> None:
 def _matched(estimate: ChainEstimate) -> Gaussian:
     """The draws' means and SDs, and their correlations so far as chance does not explain them.
 
-    With many parameters the draws' covariance is noisy, and its inverse more so. It is pulled to
-    the Laplace fit's by the share of their difference that is noise.
+    With many parameters the draws' covariance is noisy, and its inverse more so. It is shrunk to
+    the Laplace fit's by the fraction of their difference that is noise.
     """
-    laplace, size = estimate.gaussian, estimate.layout.size
+    laplace = estimate.gaussian
+    size = estimate.layout.size
     draws = estimate.own_draws.reshape(-1, size)
     mean = draws.mean(0)
     white = np.linalg.solve(laplace.root, (draws - mean).T)

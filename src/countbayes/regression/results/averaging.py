@@ -8,8 +8,9 @@ import pandas as pd
 from countbayes.numerics import Array
 from countbayes.numerics.threads import slices, threaded_map
 from countbayes.regression.data.design import membership
-from countbayes.regression.results.predicting import BLOCK_VALUES, row_means
+from countbayes.regression.results.predicting import row_means
 from countbayes.regression.results.prediction import Predictions
+from countbayes.regression.results.thinning import BLOCK_VALUES
 from countbayes.regression.results.uncertainty import Uncertainty
 
 # One sum reads at most this many rows × draws. Beyond, a sample of its rows tells how it moves.
@@ -34,10 +35,10 @@ def summed_means(
     size = _sample_size(predictions, uncertainty)
     is_sampled = (np.bincount(sums) > size) & (totals > 0) & (totals < np.inf)
     if is_sampled.any():
-        # Rows are drawn in proportion to their share of the total, evenly along those shares.
-        shares = np.where(is_sampled[sums], weights * at_centre / totals[sums], 0)
-        reached = np.round(size * pd.Series(shares).groupby(sums).cumsum().to_numpy())
-        times = np.diff(reached + size * (np.cumsum(is_sampled) - is_sampled)[sums], prepend=0)
+        # Rows are drawn in proportion to their part of the total, by systematic sampling.
+        proportions = np.where(is_sampled[sums], weights * at_centre / totals[sums], 0)
+        drawn_so_far = np.round(size * pd.Series(proportions).groupby(sums).cumsum().to_numpy())
+        times = np.diff(drawn_so_far + size * (np.cumsum(is_sampled) - is_sampled)[sums], prepend=0)
         sampled = np.where(times > 0, times / size * totals[sums] / at_centre, 0)
         weights = np.where(is_sampled[sums], sampled, weights)
     return np.column_stack([totals, _at_draws(predictions, uncertainty, sums, weights, np.asarray)])

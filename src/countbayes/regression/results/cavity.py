@@ -1,4 +1,4 @@
-"""What the other rows say of each row's log mean, once its own pull on its effects is left out.
+"""What the other rows say of each row's log mean, without its own influence on its effects.
 
 A group of few rows follows each of them closely, so the fit flatters its own rows. Expectation
 propagation (Minka 2001) keeps just this distribution for every row, and gives accurate
@@ -18,7 +18,11 @@ from countbayes.regression.model.marginal import Mode
 from countbayes.regression.model.prior import DEFAULT_SD
 
 _NODES, _NODE_WEIGHTS = special.roots_hermitenorm(20)
-_MOST_ROUNDS, _DAMPING, _TOLERANCE = 30, 0.7, 1e-3
+_MOST_ROUNDS = 30
+# All sites move at once, so whole steps would overshoot.
+_DAMPING = 0.7
+# In SDs, as the root mean square over the rows.
+_TOLERANCE = 1e-3
 # Rounding, or a factor that is only near, must not leave the other rows a negative precision.
 _HIGHEST_LEVERAGE = 1 - 1e-9
 
@@ -29,7 +33,7 @@ class Cavity(NamedTuple):
     mean: Array
     variance: Array
     leverage: Array
-    """The row's own share of what is known of its log mean."""
+    """The row's own fraction of what is known of its log mean."""
     log_probability: Array
     """Of its count, given the other rows."""
 
@@ -44,16 +48,16 @@ def leave_out(mode: Mode) -> Cavity:
     for _ in range(_MOST_ROUNDS):
         centre, variance = _marginals(mode, weights * slope, weights * precision)
         leverage = np.minimum(own * precision * variance, _HIGHEST_LEVERAGE)
-        spread = variance / (1 - leverage)
-        mean = centre - spread * own * (slope - precision * centre)
-        logs, first, second = _tilted(mode, own, centre, variance, mean, spread).T
-        wanted = np.maximum(1 / second - 1 / spread, 0)
-        wanted_slope = first * (wanted + 1 / spread) - mean / spread
-        precision += _DAMPING * np.nan_to_num(wanted / own - precision)
-        slope += _DAMPING * np.nan_to_num(wanted_slope / own - slope)
+        cavity_variance = variance / (1 - leverage)
+        mean = centre - cavity_variance * own * (slope - precision * centre)
+        logs, first, second = _tilted(mode, own, centre, variance, mean, cavity_variance).T
+        site_precision = np.maximum(1 / second - 1 / cavity_variance, 0)
+        site_slope = first * (site_precision + 1 / cavity_variance) - mean / cavity_variance
+        precision += _DAMPING * np.nan_to_num(site_precision / own - precision)
+        slope += _DAMPING * np.nan_to_num(site_slope / own - slope)
         if np.mean(np.nan_to_num((first - centre) ** 2 / variance)) < _TOLERANCE**2:
             break
-    return Cavity(mode.predictors[0] + mean, spread, leverage, logs)
+    return Cavity(mode.predictors[0] + mean, cavity_variance, leverage, logs)
 
 
 def _marginals(mode: Mode, slopes: Array, precisions: Array) -> tuple[Array, Array]:
@@ -81,7 +85,7 @@ def _moves(mode: Mode, gradient: Array) -> Array:
 
 
 def _tilted(
-    mode: Mode, power: Array, centre: Array, variance: Array, mean: Array, spread: Array
+    mode: Mode, power: Array, centre: Array, variance: Array, mean: Array, cavity_variance: Array
 ) -> Array:
     """For the cavity times the true likelihood: the log of its mass, its mean and its variance.
 
@@ -95,11 +99,11 @@ def _tilted(
         counts = likelihood.family.components([at[0] + nodes, *at[1:]])
         logs = counts.log_pmf(likelihood.counts[rows, None])
         cavity = np.log(_NODE_WEIGHTS / _NODE_WEIGHTS.sum()) + _NODES**2 / 2
-        cavity = cavity - (nodes - mean[rows, None]) ** 2 / (2 * spread[rows, None])
-        cavity += np.log(variance[rows, None] / spread[rows, None]) / 2
-        shares = special.softmax(cavity + power[rows, None] * logs, axis=1)
-        first = np.vecdot(shares, nodes)
-        second = np.vecdot(shares, (nodes - first[:, None]) ** 2)
+        cavity = cavity - (nodes - mean[rows, None]) ** 2 / (2 * cavity_variance[rows, None])
+        cavity += np.log(variance[rows, None] / cavity_variance[rows, None]) / 2
+        probabilities = special.softmax(cavity + power[rows, None] * logs, axis=1)
+        first = np.vecdot(probabilities, nodes)
+        second = np.vecdot(probabilities, (nodes - first[:, None]) ** 2)
         return np.column_stack([special.logsumexp(cavity + logs, axis=1), first, second])
 
     return np.asarray(map_rows(block, len(centre), len(_NODES)))

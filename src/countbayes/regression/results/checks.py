@@ -16,14 +16,19 @@ from countbayes.regression.results.criteria import Training
 from countbayes.regression.results.latent import Draws
 from countbayes.regression.results.prediction import Raw
 from countbayes.regression.results.source import Key
-from countbayes.regression.results.thinning import affordable
+from countbayes.regression.results.thinning import BLOCK_VALUES, affordable
 from countbayes.results import Result
 
+# Several checks run at once, so each is strict about what it calls a failure.
 _LEVEL = 0.01
 # Rows × draws that a check may cost, within the fewest and the most draws.
-_BUDGET, _FEWEST_DRAWS, _MOST_DRAWS = 4e6, 20, 400
+_BUDGET = 4e6
+_FEWEST_DRAWS = 20
+_MOST_DRAWS = 400
+# A cavity is stood in for by at least this many of its quantiles.
 _FEWEST_QUANTILES = 100
 _PIT_GRID = np.linspace(0, 1, 1001)
+# A ramp any steeper would drown the others in rounding.
 _NARROWEST_STEP = 1e-6
 # The mean of Kolmogorov's distance, times the root of the number of rows.
 _MEAN_DISTANCE = 0.87
@@ -131,8 +136,10 @@ def check(
     fitted: Training, draws: Draws, cavity: Cavity | None, keys: list[Key], rng: np.random.Generator
 ) -> Checks:
     """Posterior predictive checks. Only `pit` is random, so weights act exactly as repeats."""
-    problem, used = fitted.problem, fitted.used
-    counts, weights = problem.observed.counts, problem.likelihood.row_weights
+    problem = fitted.problem
+    used = fitted.used
+    counts = problem.observed.counts
+    weights = problem.likelihood.row_weights
     sizes = weights if problem.totals.fractional_weights else np.ones(len(weights))
     rows = weights.sum()
     judged = Judged.of(fitted, draws, cavity)
@@ -141,7 +148,9 @@ def check(
     is_binned = frequencies.is_binned(edges)
 
     def block(part: slice) -> _Block:
-        observed, weight, squared = counts[part, None], weights[part], weights[part] * sizes[part]
+        observed = counts[part, None]
+        weight = weights[part]
+        squared = weights[part] * sizes[part]
         c = judged.components(part)
         below, step = below_and_at(c, observed)
         zero = np.exp(c.log_pmf(0.0))
@@ -153,12 +162,11 @@ def check(
         else:
             # Each quantile stands for the stretch around it.
             ends = np.clip([below - 0.5 / raw.width, below + step + 0.5 / raw.width], 0, 1)
-            below, step = ends[0], ends[1] - ends[0]
-            squares, chance, zero = (
-                _normal_squares(ends),
-                np.full((len(step), 1), 2),
-                c.average(zero)[:, None],
-            )
+            below = ends[0]
+            step = ends[1] - ends[0]
+            squares = _normal_squares(ends)
+            chance = np.full((len(step), 1), 2)
+            zero = c.average(zero)[:, None]
             # The rows of a group predict each other, so their errors go together.
             squared = squared * (1 + np.minimum(1, cavity.leverage / (1 - cavity.leverage))[part])
         sums = [weight @ squares, squared @ chance, weight @ zero, squared @ (zero * (1 - zero))]
@@ -167,7 +175,7 @@ def check(
         expected = frequencies.expected_singly(c, weight, edges)
         return _Block(np.array(sums), below, step, expected, np.empty(0))
 
-    blocks = threaded_map(block, slices(len(used), 65_536 // raw.width))
+    blocks = threaded_map(block, slices(len(used), BLOCK_VALUES // raw.width))
     pearson, pearson_variance, zeros, zero_variance = np.sum([part.sums for part in blocks], axis=0)
     below = np.concatenate([part.below for part in blocks])
     step = np.concatenate([part.step for part in blocks])
@@ -216,7 +224,8 @@ def _mean_pit(below: Array, step: Array, weights: Array) -> Array:
     """
     step = step.clip(_NARROWEST_STEP, 1)
     below = below.clip(0, 1 - step)
-    corners, slopes = np.r_[below, below + step], np.r_[weights / step, -weights / step]
+    corners = np.r_[below, below + step]
+    slopes = np.r_[weights / step, -weights / step]
     places = np.searchsorted(_PIT_GRID, corners.clip(0, 1))
     slope, offset = (
         np.bincount(places, values, len(_PIT_GRID)).cumsum()

@@ -24,7 +24,9 @@ from countbayes.regression.results.prediction import Predictions
 
 # Each value of a marginal likelihood is a fit of the effects, so bridge sampling takes as many as
 # read the middle number of rows, within the other two.
-_FEWEST_POINTS, _ROWS_READ, _MOST_POINTS = 8, 200_000, 200
+_FEWEST_POINTS = 8
+_ROWS_READ = 200_000
+_MOST_POINTS = 200
 
 
 class Training(NamedTuple):
@@ -50,10 +52,12 @@ class Training(NamedTuple):
     def log_likelihood(self, point: Array, saturated: bool = False) -> list[float]:
         """Constants included. If `saturated`, each row's mean is its count."""
         raw = self.predictions.raw(Draws(point[None]))
-        used, rows = self.used, self.problem.likelihood
+        used = self.used
+        rows = self.problem.likelihood
 
         def block(part: slice) -> list[float]:
-            fitted, counts = self.predictions.components(raw, used[part]), rows.counts[part, None]
+            fitted = self.predictions.components(raw, used[part])
+            counts = rows.counts[part, None]
             fitted = fitted._replace(mean=counts) if saturated else fitted
             return [float(rows.row_weights[part] @ fitted.log_pmf(counts)[:, 0])]
 
@@ -62,7 +66,8 @@ class Training(NamedTuple):
 
 def marginal_log_likelihood(mode: Mode) -> float:
     """With the effects integrated out, and constants included; NaN past the crossed limit."""
-    marginal, likelihood = mode.marginal, mode.marginal.likelihood
+    marginal = mode.marginal
+    likelihood = mode.marginal.likelihood
     if not marginal.is_exact:
         return np.nan
     if isinstance(marginal, Quadrature):
@@ -81,9 +86,11 @@ def log_evidence(
     problem: Problem, prior: JointPrior, estimate: Estimate, plain: Callable[[Array], float]
 ) -> float:
     """`prior` is on the user's coefficients; `plain` is the log-likelihood without terms."""
-    back, prior = problem.from_user, prior.recoded(problem.to_user)
+    back = problem.from_user
+    prior = prior.recoded(problem.to_user)
     laplace = Gaussian(back @ estimate.gaussian.mean, back @ estimate.gaussian.root)
-    is_sampled, layout = isinstance(estimate, ChainEstimate), problem.layout
+    is_sampled = isinstance(estimate, ChainEstimate)
+    layout = problem.layout
     if layout.terms:
         kind = Quadrature if is_sampled and layout.is_one_scalar else Marginal
         marginal = kind(problem.likelihood, layout)

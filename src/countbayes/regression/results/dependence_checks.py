@@ -1,4 +1,4 @@
-"""Are residuals alike within a group, or from one time to the next?"""
+"""Tests of whether residuals are alike within a group, or from one time to the next."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,8 @@ from countbayes.numerics import Array
 from countbayes.regression.data.dependence import time_steps
 from countbayes.regression.results.source import Key
 
-_WITHIN, _SERIAL = "within ", "serial along "
+_WITHIN = "within "
+_SERIAL = "serial along "
 _FEWEST_PAIRS = 10
 
 Test = tuple[float, float, float]

@@ -15,11 +15,16 @@ from countbayes.regression.results.source import Source
 from countbayes.tables import partitions
 from countbayes.tables.dates import as_days, from_days, is_dated
 
-_GRID_POINTS, _MOST_TIMES = 100, 1000
+_GRID_POINTS = 100
+_MOST_TIMES = 1000
+# A column of numbers with no more values than this is shown at those.
+_FEW_VALUES = 10
 
 
 @dataclass(frozen=True)
 class Model:
+    """What was fitted, and how new rows are read."""
+
     family: Family
     reader: Reader
     prior: JointPrior | None
@@ -38,7 +43,8 @@ class Model:
 
 def profiles(shards: Shards[Observed], reader: Reader) -> dict[str, tuple[Any, list[Any]]]:
     """Each covariate's median or mode, and its levels or 100 values across its range."""
-    found, kinds = {}, reader.columns
+    found = {}
+    kinds = reader.columns
     varying = (part for encoder in reader.encoders.values() for part in encoder.formula.varying)
     times = {part.argument for part in varying if part.kind in ("ar1", "rw")}
     parts = shards.map(_marginals)
@@ -48,10 +54,11 @@ def profiles(shards: Shards[Observed], reader: Reader) -> dict[str, tuple[Any, l
         if is_number and series.dtype.kind != "M" and is_dated(series):
             series = pd.Series(from_days(as_days(series)))
         codes, levels = pd.factorize(series, sort=True)
-        values, numeric = pd.Series(levels), series.dtype.kind in "iufM"
+        values = pd.Series(levels)
+        numeric = series.dtype.kind in "iufM"
         if name in times:  # a series is known best at its own times
             values = values.iloc[:: 1 + len(values) // _MOST_TIMES]
-        elif numeric and len(values) > 10 and is_number:
+        elif numeric and len(values) > _FEW_VALUES and is_number:
             values = _across(values.iloc[0], values.iloc[-1])
         typical = (
             series.quantile(0.5, interpolation="lower")

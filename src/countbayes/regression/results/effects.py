@@ -74,7 +74,8 @@ class Effects:
 
     def parameters(self, draws: Array) -> Array:
         """Draws of the estimate, as rows."""
-        estimate, layout = self.estimate, self.estimate.layout
+        estimate = self.estimate
+        layout = self.estimate.layout
         draws = draws.reshape(-1, layout.size)
         if isinstance(estimate, LikelihoodEstimate) and layout.terms:
             # Without a prior, a small SD's log can have a vast standard error.
@@ -122,7 +123,8 @@ class Effects:
 
     def _taken_up(self) -> Array | float:
         """How far the effects fall as the errors stretch the coefficients: (draw, effect)."""
-        estimate, layout = self.estimate, self.estimate.layout
+        estimate = self.estimate
+        layout = self.estimate.layout
         if estimate.stretch is None:
             return 0.0
         moves = self.standardised((estimate.draws - estimate.own_draws).reshape(-1, layout.size))
@@ -130,12 +132,14 @@ class Effects:
 
     def _gaussian_draws(self, seed: int) -> Array:
         """About a mode that follows each draw of the parameters."""
-        mode, width = self.mode, self.estimate.layout.width
+        mode = self.mode
+        width = self.estimate.layout.width
         moves = self.standardised(self.parameters(self.estimate.draws)) - mode.point
         moves[:, width:] = moves[:, width:].clip(-_LINEAR_RANGE, _LINEAR_RANGE)
         falls = np.vstack([mode.absorbed, mode.solve(mode.prior_changes)])
         # The result starts as antithetic noise and changes in place, as it can be very large.
-        rng, draws = np.random.default_rng(seed), np.empty((len(moves), len(mode.effects)))
+        rng = np.random.default_rng(seed)
+        draws = np.empty((len(moves), len(mode.effects)))
         for row in draws[::2]:
             rng.standard_normal(out=row)
         draws[::2] /= np.sqrt(np.einsum("ij,ij->j", draws[::2], draws[::2]) / len(draws[::2]))
@@ -171,7 +175,8 @@ class Effects:
 
 def prior_draws(parameters: Array, estimate: Estimate, rng: np.random.Generator) -> Draws:
     """With effects from their prior, given each row of `parameters`."""
-    layout, effects = estimate.layout, []
+    layout = estimate.layout
+    effects = []
     for term, at in zip(layout.terms, layout.hyperparameters, strict=True):
         effects.append(term.sample(parameters[:, at], rng).reshape(len(parameters), -1))
     return Draws(parameters, np.hstack(effects) if effects else None)

@@ -21,9 +21,12 @@ from countbayes.regression.model.problem import Problem
 from countbayes.regression.priors.joint import JointPrior
 
 # The heading calls intervals widened from this ratio of SDs, and too narrow from this one.
-_NOTICEABLE, _MISLEADING = 1.02, 1.2
+_NOTICEABLE = 1.02
+_MISLEADING = 1.2
 # A named family is faulted only for an excess of this many more chance SDs.
 _BENEFIT_OF_DOUBT = 2.0
+# From these degrees of freedom a t interval is within about 1% of the normal one.
+_NEARLY_NORMAL = 100
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,9 @@ class Sandwich:
         if isinstance(errors, Clustered | Serial):
             covariance, df, description = self._dependent(errors)
         else:
-            covariance, df, description = self._robust(0), np.inf, ""
+            covariance = self._robust(0)
+            df = np.inf
+            description = ""
         covariance = covariance + self._earlier_excess()
         root = self.problem.to_user @ self._white.root
         widen = root @ (stretch.symmetric_root(covariance) - np.eye(len(covariance)))
@@ -54,7 +59,8 @@ class Sandwich:
         """What to say if the family's own intervals are clearly too narrow."""
         if not self._has_spread:
             return None
-        root, own = self.problem.to_user @ self._white.root, self.estimate.gaussian.root
+        root = self.problem.to_user @ self._white.root
+        own = self.estimate.gaussian.root
         excess = self._robust(_BENEFIT_OF_DOUBT) - np.eye(root.shape[1])
         ratio = np.sqrt(1 + np.nanmax(np.vecdot(root @ excess, root) / np.vecdot(own, own)))
         if not ratio >= _MISLEADING:
@@ -144,10 +150,12 @@ class Sandwich:
 
     @cached_property
     def _white(self) -> White:
-        root, stretched = self._root, self._is_stretched
+        root = self._root
+        stretched = self._is_stretched
         if self.prior is None:
             return White.of(root, stretched, None)
-        layout, width = self.problem.layout, self.problem.layout.width
+        layout = self.problem.layout
+        width = self.problem.layout.width
         smooth = self.prior
         if smooth.horseshoe is not None:
             smooth = smooth.normal_like(self.estimate.own_draws)
@@ -173,7 +181,8 @@ def _note(description: str, ratios: Array, df: float) -> str:
     low, high = (f"{ratio:.2f}" for ratio in (ratios.min(), ratios.max()))
     times = f"{low} times" if low == high else f"{low} to {high} times"
     if description:
-        t_intervals = f", and intervals use t with {df:.3g} degrees of freedom" * (df < 100)
+        t_intervals = f", and intervals use t with {df:.3g} degrees of freedom"
+        t_intervals = t_intervals if df < _NEARLY_NORMAL else ""
         return f"{description}: SDs are {times} the model's own{t_intervals}."
     if ratios.max() < _NOTICEABLE:
         return "Robust errors: the counts vary no more than the model allows."

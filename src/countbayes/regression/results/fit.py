@@ -223,7 +223,8 @@ class RegressionFit(Result):
         region[T.south]      0.26  0.06   0.14   0.38
         region[T.west]      -0.25  0.07  -0.40  -0.10
         """
-        table, prior = self._estimate_with(robust).table(level), self._model.prior
+        table = self._estimate_with(robust).table(level)
+        prior = self._model.prior
         if priors:
             order = self._estimate.layout.order
             table["prior"] = [prior.descriptions[j] if prior else "none" for j in order]
@@ -320,7 +321,8 @@ class RegressionFit(Result):
     @property
     def _levels(self) -> dict[str, pd.Index]:
         """By the name of each layer of effects."""
-        terms, levels = self._estimate.layout.terms, self._model.reader.levels
+        terms = self._estimate.layout.terms
+        levels = self._model.reader.levels
         return {
             name: term.levels(levels.get(term.group))
             for term in terms
@@ -423,11 +425,13 @@ class RegressionFit(Result):
         return self._checks(by, time, seed)
 
     def _checks(self, by: Any = None, time: Any = None, seed: Seed = 0) -> checks.Checks:
-        training, source = self._training.only("check()"), self._model.source
+        training = self._training.only("check()")
+        source = self._model.source
         labels = training.predictions.rows.labels
         given = [(key, is_time) for key, is_time in ((time, True), (by, False)) if key is not None]
         keys = [source.key(key, labels, is_time=is_time) for key, is_time in given]
-        draws, rng = self._own_draws, generator(seed)
+        draws = self._own_draws
+        rng = generator(seed)
         return checks.check(training, draws, self._cavity, keys or source.usual(), rng)
 
     @cached_property
@@ -465,7 +469,8 @@ class RegressionFit(Result):
             The rows' weights are not applied. More than 50 million values are refused.
         """
         training = self._training.only("pointwise_log_likelihood()")
-        counts, predictions = training.problem.observed.counts, training.predictions
+        counts = training.problem.observed.counts
+        predictions = training.predictions
         shape = *self._estimate.own_draws.shape[:2], len(counts)
         way_out = "Use fit.loo(), which works in blocks."
         check_limit("values", math.prod(shape), MAX_POINTWISE_VALUES, way_out)

@@ -69,26 +69,30 @@ class GroupedSandwich(Sandwich):
 
         The part of a column that the effects can absorb belongs to their prior, not to the rows.
         """
-        mode, system, count = self._mode, self._mode.marginal.system, codes.max() + 1
+        mode = self._mode
+        system = self._mode.marginal.system
+        count = codes.max() + 1
         likelihood = mode.marginal.likelihood.shifted(system.times(mode.effects))
-        shares = np.ones(len(codes))
+        multipliers = np.ones(len(codes))
         if not (are_repeats_alike or self.problem.totals.fractional_weights):
-            shares = likelihood.row_weights**-0.5  # independent repeats add their variances
-        likelihood = replace(likelihood, weights=shares * likelihood.row_weights)
+            multipliers = likelihood.row_weights**-0.5  # independent repeats add their variances
+        likelihood = replace(likelihood, weights=multipliers * likelihood.row_weights)
         cells = scores.cell_sums(likelihood, self._point[: mode.marginal.width], self._used, codes)
         absorbed = mode.absorbed.T
         for predictor in system.predictors:
-            members = membership(codes, shares * mode.rows.scores[predictor], count)
+            members = membership(codes, multipliers * mode.rows.scores[predictor], count)
             dense, coded, places = system.columns(predictor)
             cells -= members @ (dense.T @ absorbed[places[: len(dense)]]) if len(dense) else 0
             cells -= 0 if coded is None else members @ coded @ absorbed[places[len(dense) :]]
-        layout, rows = system.layout, membership(codes, np.ones(len(codes)), count)
+        layout = system.layout
+        rows = membership(codes, np.ones(len(codes)), count)
         # The effects of other terms are not independent, so their part is the model's own.
         others = absorbed.copy()
         apart = np.zeros((absorbed.shape[1],) * 2)
         for term, numbers in zip(layout.terms, layout.term_layers, strict=True):
             for number in numbers if isinstance(term, Grouped) else ():
-                layer, at = system.layers[number], system.places[number]
+                layer = system.layers[number]
+                at = system.places[number]
                 owners = sparse.csc_array(rows @ layer._replace(values=None).matrix())
                 is_inside = np.diff(owners.indptr) == 1
                 effects = absorbed[at] * mode.prior_slopes[at, None]

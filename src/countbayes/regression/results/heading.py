@@ -32,7 +32,9 @@ def term_lines(layout: Layout, degrees: list[float]) -> Iterator[str]:
 
 def lines(fit: "RegressionFit") -> Iterator[str]:
     """What ran and why, and whatever a reader must know before the numbers."""
-    model, estimate, title = fit._model, fit._estimate, fit.family
+    model = fit._model
+    estimate = fit._estimate
+    title = fit.family
     for part, spelling in _SPELLINGS.items():
         title = title.replace(part, spelling)
     yield f"{title[0].upper()}{title[1:]} regression" + f" ({model.reason})" * bool(model.reason)

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from countbayes.regression.results.fit import RegressionFit
 
 # Rows × draws that a score may cost. It is a mean over rows, so many rows need few draws.
-_BUDGET, _FEWEST_DRAWS = 8e6, 80
+_BUDGET = 8e6
+_FEWEST_DRAWS = 80
 
 
 class Counted(NamedTuple):

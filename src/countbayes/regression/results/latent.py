@@ -38,6 +38,7 @@ class Latent(NamedTuple):
     """Which of the noise's columns these draws are."""
 
     def take(self, draws: Any) -> "Latent":
+        """For some of the draws."""
         effects = [None if part is None else part[..., draws] for part in self.effects]
         roots = [root[..., draws] for root in self.roots]
         return Latent(effects, roots, self.noise, self.draws[draws])
@@ -84,7 +85,8 @@ class Shifts:
         return {kinds.index(term.predictor) for term in self.layout.terms}
 
     def latent(self, draws: Draws) -> Latent:
-        layout, count = self.layout, len(draws.parameters)
+        layout = self.layout
+        count = len(draws.parameters)
         owns = [draws.parameters[:, at] for at in layout.hyperparameters]
         # A curve has no new levels, and a root for each draw would be large.
         roots = [
@@ -101,12 +103,14 @@ class Shifts:
 
     def _effects(self, number: int, hyperparameters: Array, effects: Array | None) -> Array | None:
         layout = self.layout
-        term, layer = layout.terms[number], self.layers[layout.term_layers[number][0]]
+        term = layout.terms[number]
+        layer = self.layers[layout.term_layers[number][0]]
         if effects is None or not self._is_own(term):
             return None
         own = effects[:, layout.effects[number]]
         if layer.codes.max(initial=0) >= layer.size:
-            slopes, rng = slopes_of(layout, self.rows)[number], np.random.default_rng(number)
+            slopes = slopes_of(layout, self.rows)[number]
+            rng = np.random.default_rng(number)
             new = term.new_effects(slopes, hyperparameters, own, rng)
             own = own if new is None else np.hstack([own, new])
         return np.ascontiguousarray(own.T).reshape(term.width, -1, len(own))
@@ -121,7 +125,8 @@ class Shifts:
             latent.effects, latent.roots, self.layout.term_layers, strict=True
         ):
             layers = [self.layers[number].take(places) for number in numbers]
-            codes, shifts = layers[0].codes, linear[layers[0].predictor]
+            codes = layers[0].codes
+            shifts = linear[layers[0].predictor]
             columns = np.array([layer.scaled(np.ones(len(codes))) for layer in layers]).T
             is_new = codes >= (0 if effects is None else effects.shape[1])
             if effects is not None:

@@ -18,8 +18,10 @@ from countbayes.results import Result
 
 PARETO_LIMIT = 0.7
 _MOST_NAMED = 8
-# A row that knows more than this share of its own log mean gives weights of too long a tail.
+# Above this leverage a row's importance weights have too long a tail.
 _HIGH_LEVERAGE = 0.3
+# These leave 20 in the tail that is smoothed.
+_FEWEST_DRAWS = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,13 +65,16 @@ def _sum_and_error(powers: Array) -> tuple[float, float]:
 
 
 def sum_and_error(values: Array, weights: Array) -> tuple[float, float]:
+    """The weighted sum of the rows' values, and its standard error."""
     return _sum_and_error(_powers(values, weights))
 
 
 def leave_one_out(training: Shards[Training], draws: Draws, cavity: Cavity | None) -> LeaveOneOut:
     """A model with terms has a `cavity`, which serves the rows that sampling cannot."""
-    if len(draws.parameters) < 100:
-        raise InputError("Leave-one-out needs at least 100 draws. Fit again with more.")
+    if len(draws.parameters) < _FEWEST_DRAWS:
+        raise InputError(
+            f"Leave-one-out needs at least {_FEWEST_DRAWS} draws. Fit again with more."
+        )
     pointwise = training.derive(_pointwise, draws, cavity)
     powers, within, flagged, labels = pointwise.sum(_sums)
     if flagged:
@@ -84,8 +89,10 @@ def leave_one_out(training: Shards[Training], draws: Draws, cavity: Cavity | Non
 
 def _pointwise(training: Training, draws: Draws, cavity: Cavity | None) -> pd.DataFrame:
     """`within` is the log predictive probability with the row left in."""
-    (problem, predictions), used = training, training.used
-    counts, raw = problem.observed.counts, predictions.raw(draws)
+    problem, predictions = training
+    used = training.used
+    counts = problem.observed.counts
+    raw = predictions.raw(draws)
 
     def block(part: slice) -> Array:
         values = predictions.components(raw, used[part]).log_pmf(counts[part, None])

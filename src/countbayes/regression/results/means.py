@@ -148,7 +148,8 @@ def contrasts(
     """
     is_ratio = check_choice("scale", scale, SCALES) == "ratio"
     found = _standardise(fit, column, by, at, over, total, groups, level)
-    labels, uncertainty = found.levels.labels, found.uncertainty
+    labels = found.levels.labels
+    uncertainty = found.uncertainty
     firsts, seconds = _pairs(found.levels, against, len(found.strata))
     strata = np.repeat(np.arange(len(found.strata)), len(firsts))
     firsts, seconds = np.tile([firsts, seconds], len(found.strata))
@@ -156,7 +157,8 @@ def contrasts(
     def block(part: slice) -> Array:
         first = found.values[strata[part] * len(labels) + firsts[part]]
         second = found.values[strata[part] * len(labels) + seconds[part]]
-        ratio, difference = first / second, first - second
+        ratio = first / second
+        difference = first - second
         table = uncertainty.summary(ratio if is_ratio else difference, is_positive=is_ratio)
         table = np.column_stack([table, uncertainty.probability_above_zero(np.log(ratio))])
         # The MLE of a level without events is 0, and says nothing of its own uncertainty.
@@ -275,7 +277,8 @@ def _default_levels(fit: "RegressionFit", name: str) -> Levels:
 
 def _grid(fit: "RegressionFit", population: Population, splits: list[str]) -> Population:
     """Every combination of the factors' levels. A number with two values counts as a factor."""
-    reader, weights = fit._model.reader, population.weights
+    reader = fit._model.reader
+    weights = population.weights
     times = {part.argument for part in scenarios.parts_of(reader, "ar1", "rw")}
     columns = {}
     for name, values in population.frame.items():
@@ -324,7 +327,9 @@ def _evaluate(
 ) -> Array:
     """The mean of each part in each scenario, shaped (part × scenario, 1 + draw)."""
     settings = scenarios.crossed(varied, _FIX_SOME)
-    rows, part_count, width = len(parts), parts[-1] + 1, len(uncertainty.draws.parameters)
+    rows = len(parts)
+    part_count = parts[-1] + 1
+    width = len(uncertainty.draws.parameters)
     way_out = "Average over fewer rows with over=, or give fewer values with at=."
     check_limit("predicted rows", rows * len(settings), MAX_PREDICTED_ROWS, way_out)
     stored = (rows if is_grid else part_count) * len(settings) * width

@@ -19,13 +19,10 @@ from countbayes.regression.results.effects import prior_draws
 from countbayes.regression.results.latent import GROUPS, Draws
 from countbayes.regression.results.prediction import Predictions, Raw
 from countbayes.regression.results.scenarios import effect_columns
-from countbayes.regression.results.thinning import thinned
+from countbayes.regression.results.thinning import BLOCK_VALUES, thinned
 
 if TYPE_CHECKING:
     from countbayes.regression.results.fit import RegressionFit
-
-BLOCK_VALUES = 65_536
-"""Rows × draws of a work array that stays in cache."""
 
 
 @numerical

@@ -32,6 +32,8 @@ _AVERAGING_NODES = 15
 _HIGHEST_RANK_OF_MEAN = 0.95
 # Even at one estimate a new level's effects have to be integrated out, over this many values.
 _PLUG_IN_DRAWS = 400
+# A central difference in a predictor is most accurate over about this step.
+_STEP = 1e-5
 
 
 class Raw(NamedTuple):
@@ -44,6 +46,7 @@ class Raw(NamedTuple):
 
     @property
     def width(self) -> int:
+        """The number of draws."""
         return int(self.coefficients[0].shape[1])
 
 
@@ -84,7 +87,8 @@ class Predictions:
     @cached_property
     def _undetermined(self) -> Array:
         """The complete rows whose count depends on what the MLE leaves free."""
-        free, limits = self.estimate.undetermined, self._limits
+        free = self.estimate.undetermined
+        limits = self._limits
         found = np.zeros(len(limits[0]), dtype=bool)
         if free is None or not free.size:
             return found
@@ -116,6 +120,7 @@ class Predictions:
         return Shifts(self.estimate.layout, self.rows, self.groups)
 
     def raw(self, draws: Draws) -> Raw:
+        """The draws in the form that these rows read."""
         coefficients = [design.coding @ draws.parameters[:, at].T for design, at in self._designs]
         return Raw(coefficients, self._shifts.latent(draws) if self.estimate.layout.terms else None)
 
@@ -127,10 +132,12 @@ class Predictions:
 
     def linear(self, raw: Raw, positions: Array, *, offsets: bool = True) -> list[Array]:
         """The predictors, shaped (row, draw); one that all these rows share has one row."""
-        known, idle = self.rows.complete[positions], self._idle[positions]
+        known = self.rows.complete[positions]
+        idle = self._idle[positions]
         if not known.any():
             return [np.full((len(positions), raw.width), np.nan) for _ in raw.coefficients]
-        linear, is_ordinary = [], known.all() and not idle.any()
+        linear = []
+        is_ordinary = known.all() and not idle.any()
         for i, ((design, _), part) in enumerate(zip(self._designs, raw.coefficients, strict=True)):
             is_shared = is_ordinary and self._same_in_all_rows[i]
             places = self._places[positions[:1] if is_shared else positions]
@@ -145,6 +152,7 @@ class Predictions:
         return linear
 
     def components(self, raw: Raw, positions: Array) -> Components:
+        """The distribution of each row's count at each draw."""
         return self._components(self.linear(raw, positions), positions)
 
     def _components(self, linear: list[Array], positions: Array) -> Components:
@@ -170,7 +178,8 @@ class Predictions:
         if len(draws.parameters) == 1 and self._shifts.has_new_levels:
             repeated = (None if part is None else part.repeat(_PLUG_IN_DRAWS, 0) for part in draws)
             draws = Draws._make(repeated)
-        raw, rows = self.raw(draws), len(self.rows.labels)
+        raw = self.raw(draws)
+        rows = len(self.rows.labels)
         nodes = quadrature.size(len(self._designs)) * by_quadrature
         shortcuts = Shortcuts(partial(self._at_draws, raw), self._at_nodes, nodes)
         components = partial(self.components, raw)
@@ -204,7 +213,8 @@ class Predictions:
         if draws is None:
             centre, root = self._gaussian
             return self._tabulate(lambda at: self._delta_method(centre, root, at, level), root)
-        raw, estimate = self.raw(draws), self.estimate
+        raw = self.raw(draws)
+        estimate = self.estimate
         is_gaussian = isinstance(estimate, LaplaceEstimate)
         # Antithetic draws of the effects average to their mode.
         effects = None if draws.effects is None else draws.effects.mean(0, keepdims=True)
@@ -250,7 +260,8 @@ class Predictions:
         return pd.DataFrame(table, index=self.rows.labels, columns=_COLUMNS)
 
     def _delta_method(self, centre: Raw, root: Raw, at: Array, level: float) -> Array:
-        linear, spread = self.linear(centre, at), self.linear(root, at, offsets=False)
+        linear = self.linear(centre, at)
+        spread = self.linear(root, at, offsets=False)
         mean = self.components(centre, at).means()
         gradient: Any = spread[0]
         if not self.family.is_plain:
@@ -259,11 +270,12 @@ class Predictions:
                 moved = [values + step * (i == index) for i, values in enumerate(linear)]
                 return np.asarray(np.log(self.family.components(moved).means()))
 
-            slopes = [(log_mean(i, 1e-5) - log_mean(i, -1e-5)) / 2e-5 for i in range(len(linear))]
+            rises = [log_mean(i, _STEP) - log_mean(i, -_STEP) for i in range(len(linear))]
+            slopes = [rise / (2 * _STEP) for rise in rises]
             gradient = sum(np.nan_to_num(s) * part for s, part in zip(slopes, spread, strict=True))
         log_sd = np.where(mean == 0, 0, np.linalg.norm(gradient, axis=1, keepdims=True))
-        reach = self.estimate.t_factor(level) * log_sd
-        bounds = [mean * np.exp(ndtri(q) * reach) for q in tail_probabilities(level)]
+        widened_sd = self.estimate.t_factor(level) * log_sd
+        bounds = [mean * np.exp(ndtri(q) * widened_sd) for q in tail_probabilities(level)]
         return np.hstack([mean, mean * log_sd, *bounds])
 
 
@@ -271,7 +283,8 @@ def _moves(design: Design, directions: Array) -> Array:
     """The sign of each direction's move of each row, or 0 where its terms cancel."""
 
     def signs(block: Design) -> Array:
-        moves, sizes = block.times(directions), block.absolute().times(abs(directions))
+        moves = block.times(directions)
+        sizes = block.absolute().times(abs(directions))
         return np.where(abs(moves) > 10 * NEGLIGIBLE * sizes, np.sign(moves), 0).astype(np.int8)
 
     return np.vstack([signs(design.block(rows)) for rows in design.blocks])

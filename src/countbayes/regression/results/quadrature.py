@@ -36,7 +36,7 @@ def predictor_nodes(
     """The rows that the rule suits, each predictor at their nodes, and the nodes' weights.
 
     A row's predictor i is `centres[i]` + `spreads[i]` · z. `sharpness` is the most that the
-    row's log probabilities bend in its log mean.
+    row's log probabilities curve in its log mean.
     """
     variances = np.array([np.vecdot(spread, spread) for spread in spreads])
     variances[0] *= np.maximum(sharpness, 1)

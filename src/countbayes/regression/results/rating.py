@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 BASE_RATE = "base rate"
 MAX_TABLE_ROWS = 20_000
 # A number gets a row for each value, as ages do, up to this many; beyond, one for each decile.
-_MOST_VALUES, _DECILES = 100, 11
+_MOST_VALUES = 100
+_DECILES = 11
 # Levels × draws that are in memory at once.
 _HELD_VALUES = 4_000_000
 _FEWER_LEVELS = (
@@ -146,7 +147,8 @@ def _levels_and_bases(
     for name in stated:
         if scenarios.check_covariate(fit, name) not in frame:
             raise InputError(f"{name!r} has no base level: it gives groups or an offset.")
-    levels, bases = {}, {}
+    levels = {}
+    bases = {}
     for name, values in frame.items():
         found = levels[name] = scenarios.levels_of(reader, values, exposure, _MOST_VALUES, _DECILES)
         sizes = np.bincount(found.codes, exposure)

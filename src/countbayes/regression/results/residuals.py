@@ -23,7 +23,8 @@ _FAR_TAIL = 1e-9
 # The log mean that makes a count likeliest lies within this distance of the count's log.
 _SEARCHED = 20.0
 # Each step shrinks the search by the golden ratio, so these leave it a millionth wide.
-_GOLDEN, _SEARCH_STEPS = (np.sqrt(5) - 1) / 2, 36
+_GOLDEN = (np.sqrt(5) - 1) / 2
+_SEARCH_STEPS = 36
 
 
 @numerical
@@ -68,7 +69,7 @@ def residuals(fit: "RegressionFit", kind: str = "quantile", *, seed: Seed = 0) -
 def fitted_means(fit: "RegressionFit") -> Array:
     """What residuals are plotted against: the mean counts by which the input's rows are judged.
 
-    A row's own pull on its group's effect is left out, since that would tilt the plot.
+    A row's own influence on its group's effect is left out, since that would tilt the plot.
     """
     training = fit._training.only("A plot of residuals")
     judged = checks.Judged.of(training, fit._own_draws, fit._cavity)
@@ -90,7 +91,8 @@ def _quantile(fit: "RegressionFit", training: Training, rng: np.random.Generator
     uniform = np.random.default_rng(rng.integers(2**63)).random(len(counts))
 
     def block(part: slice) -> Array:
-        components, observed = judged.components(part), counts[part, None]
+        components = judged.components(part)
+        observed = counts[part, None]
         below, step = checks.below_and_at(components, observed)
         lower_tail = below + uniform[part] * step
         upper_tail = 1 - lower_tail
@@ -136,8 +138,10 @@ def _saturated(family: Family, linear: list[Array], counts: Array) -> Array:
 
 def _highest(function: Callable[[Array], Array], start: Array) -> Array:
     """Each entry's maximum near its `start`, by golden-section search."""
-    low, width = start - _SEARCHED, 2 * _SEARCHED
-    left, right = function(low + (1 - _GOLDEN) * width), function(low + _GOLDEN * width)
+    low = start - _SEARCHED
+    width = 2 * _SEARCHED
+    left = function(low + (1 - _GOLDEN) * width)
+    right = function(low + _GOLDEN * width)
     for _ in range(_SEARCH_STEPS):
         rises = ~(left > right)  # too small a mean can make the count impossible at both
         low = low + rises * (1 - _GOLDEN) * width

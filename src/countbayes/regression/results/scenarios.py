@@ -9,6 +9,7 @@ import pandas as pd
 from countbayes.errors import InputError, check_limit, suggest, warn
 from countbayes.numerics import Array
 from countbayes.regression.data.rows import Reader
+from countbayes.regression.results.source import starts_with_dates
 from countbayes.tables.columns import exposure_column, weights_column
 from countbayes.tables.dates import as_days
 from countbayes.tables.formulas import expressions
@@ -33,6 +34,7 @@ class Population(NamedTuple):
     exposure: Array
 
     def take(self, rows: Array) -> "Population":
+        """For some of the rows."""
         return Population(self.frame.iloc[rows], self.weights[rows], self.exposure[rows])
 
     def collapsed(self) -> "Population":
@@ -180,7 +182,7 @@ def is_number(reader: Reader, values: pd.Series) -> bool:
     name = str(values.name)
     if name in reader.labelled or is_banded(reader, name):
         return False
-    return values.dtype.kind in "iuf" or as_days(values.iloc[:100]) is not None
+    return values.dtype.kind in "iuf" or starts_with_dates(values)
 
 
 def levels_of(
@@ -202,8 +204,8 @@ def levels_of(
         return Levels(distinct[order], distinct[order], np.argsort(order)[codes])
     if len(distinct) <= most or not is_number(reader, values):
         return Levels(distinct, distinct, codes)
-    shares = np.linspace(0, 1, points)
-    chosen = np.unique(np.quantile(codes, shares, weights=weights, method="inverted_cdf"))
+    probabilities = np.linspace(0, 1, points)
+    chosen = np.unique(np.quantile(codes, probabilities, weights=weights, method="inverted_cdf"))
     days = as_days(distinct.to_series())
     numbers = distinct.to_numpy(float) if days is None else days
     midpoints = (numbers[chosen][1:] + numbers[chosen][:-1]) / 2

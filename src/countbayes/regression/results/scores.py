@@ -67,7 +67,8 @@ def score(
     low_tail, high_tail = tail_probabilities(level)
     rows = read_counted(fit, new, counts, exposure, offset, weights, groups)
     means, distribution = predicted(fit, rows)
-    counts, weights = rows.counts, rows.weights
+    counts = rows.counts
+    weights = rows.weights
     every_count = np.zeros(distribution.rows)
     every_count[rows.used] = counts
     logs = distribution.log_probability(every_count)[rows.used]

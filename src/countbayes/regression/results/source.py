@@ -21,9 +21,14 @@ _GROUP_NAME = re.compile(
     r"(.*[_. ])?(id|subject|patient|person|site|unit|group|cluster|firm|school|county|state)",
     re.IGNORECASE,
 )
-_MOST_SEARCHED, _MOST_GROUPS = 100, 3
+_MOST_SEARCHED = 100
+_MOST_GROUPS = 3
 # A column with fewer levels is a covariate that was left out, not a grouping.
 _FEWEST_LEVELS = 10
+# One with more levels than this for each row names the rows themselves.
+_MOST_LEVELS_A_ROW = 0.9
+# So many rows show whether a column holds dates.
+_FIRST_ROWS = 100
 
 
 class Key(NamedTuple):
@@ -101,7 +106,7 @@ class Source:
         """The first column that looks like a time, and the first few that look like groups."""
         if self._usual is None:
             columns = list(self._columns())
-            times = [values for values in columns if as_days(values[:100]) is not None]
+            times = [values for values in columns if starts_with_dates(values)]
             by_name = {str(values.name).lower(): values for values in columns}
             named = (by_name[name] for name in _TIME_NAMES if name in by_name)
             times += [values for values in named if values.dtype.kind in "iuf"]
@@ -125,14 +130,19 @@ class Source:
                     yield values
 
 
+def starts_with_dates(values: pd.Series) -> bool:
+    """Whether a column holds dates, to judge by its first rows."""
+    return as_days(values.iloc[:_FIRST_ROWS]) is not None
+
+
 def _may_be_time(values: pd.Series) -> bool:
-    return str(values.name).lower() in _TIME_NAMES or as_days(values[:100]) is not None
+    return str(values.name).lower() in _TIME_NAMES or starts_with_dates(values)
 
 
 def _is_grouping(values: pd.Series) -> bool:
     if values.dtype.kind not in "OU" and not _GROUP_NAME.fullmatch(str(values.name)):
         return False
     try:
-        return bool(_FEWEST_LEVELS <= values.nunique() <= 0.9 * len(values))
+        return bool(_FEWEST_LEVELS <= values.nunique() <= _MOST_LEVELS_A_ROW * len(values))
     except TypeError:  # cells that are lists
         return False

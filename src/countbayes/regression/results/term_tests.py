@@ -232,7 +232,8 @@ def _maximised(fit: "RegressionFit", problem: Problem) -> "RegressionFit":
 def _without(problem: Problem, tested: _Tested) -> Problem:
     """With the tested coefficients held at 0, and the tested terms left out."""
     layout = problem.layout
-    available, bases = dict(problem.available), {}
+    available = dict(problem.available)
+    bases = {}
     for kind, part in layout.predictors.items():
         is_kept = ~np.isin(np.arange(part.start, part.stop), tested.coefficients)
         if not is_kept.any():
@@ -260,7 +261,8 @@ def _restricted(predictor: Predictor, is_kept: Array) -> tuple[Predictor, Any]:
         basis = np.eye(len(is_kept))[:, is_kept]
     names = [name for name, stays in zip(predictor.names, is_kept, strict=True) if stays]
     same = np.eye(len(names))
-    constant, centres = predictor.constant @ basis, predictor.centres @ basis
+    constant = predictor.constant @ basis
+    centres = predictor.centres @ basis
     return Predictor(names, same, same, constant, centres, np.ones(len(names))), compact(basis)
 
 

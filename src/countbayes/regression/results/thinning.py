@@ -4,6 +4,9 @@ import numpy as np
 
 from countbayes.regression.results.latent import Draws
 
+BLOCK_VALUES = 65_536
+"""Rows × draws of a work array that stays in cache."""
+
 
 def thinned(draws: Draws, most: int) -> Draws:
     """At most so many, evenly spaced. An odd stride takes both members of antithetic pairs."""

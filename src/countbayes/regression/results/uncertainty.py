@@ -74,8 +74,10 @@ class Uncertainty:
     def _by_delta_method(self, values: Array, is_positive: bool) -> Array:
         linked = np.log(values) if is_positive else values
         sd = _sd(linked)
-        reach = self.estimate.t_factor(self.level) * sd
-        bounds = [linked[:, 0] + special.ndtri(q) * reach for q in tail_probabilities(self.level)]
+        widened_sd = self.estimate.t_factor(self.level) * sd
+        bounds = [
+            linked[:, 0] + special.ndtri(q) * widened_sd for q in tail_probabilities(self.level)
+        ]
         if is_positive:
             return np.column_stack([values[:, 0], values[:, 0] * sd, *np.exp(bounds)])
         return np.column_stack([values[:, 0], sd, *bounds])

@@ -31,6 +31,7 @@ class Layer(NamedTuple):
     size: int
 
     def take(self, rows: Array | slice) -> "Layer":
+        """For some of the rows."""
         values = None if self.values is None else self.values[rows]
         return self._replace(codes=self.codes[rows], values=values)
 
@@ -47,7 +48,7 @@ class Layer(NamedTuple):
         return np.bincount(self.codes, self.scaled(rows), self.size)
 
 
-class Source(NamedTuple):
+class TermInput(NamedTuple):
     """What a term is made from: its `part` of a `formula`, and its columns in the fitted rows."""
 
     formula: Formula
@@ -102,7 +103,7 @@ class Term(ABC):
 
     @classmethod
     @abstractmethod
-    def of(cls, source: Source) -> Self:
+    def of(cls, source: TermInput) -> Self:
         """The term for some fitted rows."""
 
     @property

@@ -11,18 +11,21 @@ from scipy import sparse
 from countbayes.numerics import Array
 from countbayes.regression.data.term_columns import Slopes
 from countbayes.regression.priors.densities import Correlation, Density, LogOfPositive, StandardT
-from countbayes.regression.terms.base import Layer, Source, Term
+from countbayes.regression.terms.base import Layer, Term, TermInput
 
 _LKJ = 2.0
 _START_SD = 0.5
-# This share is added to each variance, so that a correlation of 1 still leaves a precision.
+# This fraction is added to each variance, so that a correlation of 1 still leaves a precision.
 _NUGGET = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
 class Grouped(Term):
-    """Correlations are held as the partial ones of a C-vine (Lewandowski, Kurowicka and Joe 2009),
-    so that every value of the hyperparameters gives a valid covariance."""
+    """Effects that are independent between the levels of a grouping.
+
+    Correlations are held as the partial ones of a C-vine (Lewandowski, Kurowicka and Joe 2009), so
+    that every value of the hyperparameters gives a valid covariance.
+    """
 
     kind = "group"
 
@@ -34,9 +37,11 @@ class Grouped(Term):
     """A large change in each column."""
 
     @classmethod
-    def of(cls, source: Source) -> "Grouped":
-        slopes, weights = source.slopes, source.weights
-        centres, units = np.zeros(len(slopes.names)), np.ones(len(slopes.names))
+    def of(cls, source: TermInput) -> "Grouped":
+        slopes = source.slopes
+        weights = source.weights
+        centres = np.zeros(len(slopes.names))
+        units = np.ones(len(slopes.names))
         has_intercept = slopes.values[0] is None
         for j, values in enumerate(slopes.values):
             if values is not None:

@@ -19,7 +19,7 @@ from countbayes.numerics.threads import slices, threaded_map
 from countbayes.regression.data.term_columns import Slopes
 from countbayes.regression.priors.densities import Density
 from countbayes.regression.priors.spreads import LogOfSpread
-from countbayes.regression.terms.base import Layer, Source, Term, shown_values
+from countbayes.regression.terms.base import Layer, Term, TermInput, shown_values
 
 MAX_EFFECTS = 200_000
 MAX_VALUES = 1_000_000_000
@@ -62,20 +62,22 @@ class Smooth(Term):
     has_line: bool
 
     @classmethod
-    def of(cls, source: Source) -> "Smooth":
+    def of(cls, source: TermInput) -> "Smooth":
         """Knots lie at quantiles of the distinct values, or evenly round a period."""
-        values, options = source.slopes.column, dict(source.part.options)
+        values = source.slopes.column
+        options = dict(source.part.options)
         distinct, codes = np.unique(values, return_inverse=True)
         if len(distinct) < _FEWEST_VALUES:
             raise InputError(
                 f"{source.label} needs at least {_FEWEST_VALUES} different values, and has "
                 f"{len(distinct)}. Use the column as it is."
             )
-        size, period = int(options.get("k", _BASIS)), options.get("period")
+        size = int(options.get("k", _BASIS))
+        period = options.get("period")
         check_limit("curves × basis functions", source.size * size, MAX_EFFECTS, "Lower k.")
         check_limit("rows × basis functions", len(values) * size, MAX_VALUES, "Lower k.")
-        shares = np.bincount(codes, source.weights).cumsum() / source.weights.sum()
-        grid = distinct[np.searchsorted(shares, (np.arange(_QUANTILES) + 0.5) / _QUANTILES)]
+        cumulative = np.bincount(codes, source.weights).cumsum() / source.weights.sum()
+        grid = distinct[np.searchsorted(cumulative, (np.arange(_QUANTILES) + 0.5) / _QUANTILES)]
         grid = np.concatenate([grid, distinct[[0, -1]]])
         if period is None:
             knots, coefficients = _open_basis(distinct, size, grid)

@@ -19,13 +19,14 @@ from countbayes.numerics.cholesky import SparseCholesky
 from countbayes.numerics.ordering import Ordering
 from countbayes.regression.data.term_columns import Slopes
 from countbayes.regression.priors.densities import Correlation, Density, LogOfPositive, StandardT
-from countbayes.regression.terms.base import Layer, Source, Term
+from countbayes.regression.terms.base import Layer, Term, TermInput
 
 MAX_PIECES_TIMES_AREAS = 20_000_000
 
 # Each area's own precision, which keeps a piece without data from being singular: the first over
 # the piece's size squared, which no variance notices, but no less than rounding leaves.
-_JITTER, _LEAST_JITTER = 1e-4, 1e-11
+_JITTER = 1e-4
+_LEAST_JITTER = 1e-11
 _START_SD = 0.5
 _TOO_DENSE = "Give each area only the neighbours that it touches."
 
@@ -51,7 +52,7 @@ class Spatial(Term):
     pairs: Array
 
     @classmethod
-    def of(cls, source: Source) -> "Spatial":
+    def of(cls, source: TermInput) -> "Spatial":
         """The map's areas are the levels, whether they have data or not."""
         term = cls(*source.identity, label=source.label, pairs=source.slopes.pairs)
         asked = term.constraints.shape[0] * term.size
@@ -101,7 +102,8 @@ class Spatial(Term):
     @cached_property
     def _scaled(self) -> _Scaled:
         weights, factor = self._unscaled()
-        sizes, is_linked = self._piece_sizes, self._piece_sizes > 1
+        sizes = self._piece_sizes
+        is_linked = self._piece_sizes > 1
         # Condition on each piece's mean, from its covariance with each area and its variance.
         covariances = factor.colour(factor.whiten(1 / sizes[:, None, None]))[:, 0, 0]
         of_means = np.bincount(self._pieces, covariances / sizes)[self._pieces]
@@ -159,6 +161,7 @@ class Spatial(Term):
         return np.asarray(effects.sum(-2, keepdims=True))
 
     def description(self, degrees_of_freedom: float) -> str:
-        islands, pieces = np.sum(self._piece_sizes == 1), self.constraints.shape[0]
+        islands = np.sum(self._piece_sizes == 1)
+        pieces = self.constraints.shape[0]
         apart = f" in {pieces:,} separate pieces" * (pieces > 1)
         return f"{self.size:,} areas{apart}" + f", {islands:,} without neighbours" * bool(islands)

@@ -21,13 +21,14 @@ from countbayes.numerics.ordering import Ordering
 from countbayes.numerics.threads import slices
 from countbayes.regression.data.term_columns import Slopes
 from countbayes.regression.priors.densities import Correlation, Density, LogOfPositive, StandardT
-from countbayes.regression.terms.base import Layer, Source, Term, shown_values
+from countbayes.regression.terms.base import Layer, Term, TermInput, shown_values
 from countbayes.regression.terms.timeline import Timeline, gaps_before
 
-# Past this, the precision of a second-order walk loses the data's share of it to rounding.
+# Past this, the precision of a second-order walk loses the data's part of it to rounding.
 MAX_SECOND_ORDER_TIMES = 10_000
 
-_START_SD, _START_CORRELATION = 0.3, 0.5
+_START_SD = 0.3
+_START_CORRELATION = 0.5
 # So that a correlation of 1 still leaves a precision.
 _HIGHEST_CORRELATION = 1 - 1e-9
 # A walk's spread over its whole length has a half-t prior with these degrees of freedom.
@@ -70,12 +71,13 @@ class Temporal(Term):
     timeline: Timeline
 
     @classmethod
-    def of(cls, source: Source) -> Self:
+    def of(cls, source: TermInput) -> Self:
         """Its levels are the times that the rows have."""
         timeline = Timeline.of(source.slopes.codes, source.slopes.column, source.label)
         order = int(dict(source.part.options).get("order", 1))
         if order == 2:
-            what, longest = "times in a walk of order 2", np.bincount(timeline.series).max()
+            what = "times in a walk of order 2"
+            longest = np.bincount(timeline.series).max()
             check_limit(what, longest, MAX_SECOND_ORDER_TIMES, "Use order=1, or s(t, k=100).")
         predictor, group, _ = source.identity
         shown = source.label, source.column, source.slopes.is_date
@@ -119,7 +121,8 @@ class Temporal(Term):
     def new_effects(
         self, slopes: Slopes, hyperparameters: Array, effects: Array, rng: np.random.Generator
     ) -> Array:
-        own, new = self.timeline.own_keys, self.timeline.codes(slopes.codes, slopes.column)[1]
+        own = self.timeline.own_keys
+        new = self.timeline.codes(slopes.codes, slopes.column)[1]
         asked = len(new) * len(hyperparameters)
         check_limit("values (new times × draws)", asked, MAX_STORED_VALUES, "Predict fewer times.")
         # Given its nearest fitted times, a new one is independent of the others.
@@ -128,7 +131,8 @@ class Temporal(Term):
         return self._draw(new, own[near], effects[:, near], hyperparameters, rng)
 
     def sample(self, hyperparameters: Array, rng: np.random.Generator) -> Array:
-        keys, nothing = self.timeline.own_keys, np.empty((len(hyperparameters), 0))
+        keys = self.timeline.own_keys
+        nothing = np.empty((len(hyperparameters), 0))
         effects = self._draw(keys, keys[:0], nothing, hyperparameters, rng)
         if self.constraints.shape[0]:
             effects -= effects.mean(1, keepdims=True)
@@ -150,7 +154,8 @@ class Temporal(Term):
         is_unseen = np.bincount(series, order >= len(new))[series] == 0
         chain = _Chain(gaps, np.isinf(gaps) & is_unseen)
         contrasts = self._contrasts(chain)[:, np.argsort(order)]
-        unknown, given = contrasts[:, : len(new)], contrasts[:, len(new) :]
+        unknown = contrasts[:, : len(new)]
+        given = contrasts[:, len(new) :]
         ordering = Ordering.of(abs(unknown.T) @ abs(unknown), "Predict fewer times.")
         products = product_map(unknown, ordering.locate, ordering.entry_count)
         draws = np.empty((len(effects), len(new)))
@@ -245,7 +250,8 @@ class RandomWalk(Temporal):
     def _contrasts(self, chain: _Chain) -> Any:
         """Each anchored start, and then each change."""
         starts = sparse.eye_array(len(chain.gaps), format="csr")[np.flatnonzero(chain.is_anchored)]
-        changes, later = chain.differences(), chain.later
+        changes = chain.differences()
+        later = chain.later
         if self.order == 2:  # the first slope of a series, and each change of slope
             slopes = sparse.diags_array(1 / chain.gaps[later]) @ changes
             follows = np.isfinite(chain.gaps[later - 1])
@@ -253,7 +259,8 @@ class RandomWalk(Temporal):
         return sparse.vstack([starts, changes], "csr")
 
     def _weights(self, chain: _Chain, hyperparameters: Array) -> Array:
-        gaps, fixed = chain.gaps[chain.later], np.zeros(len(chain.later))
+        gaps = chain.gaps[chain.later]
+        fixed = np.zeros(len(chain.later))
         if self.order == 2:
             before = chain.gaps[chain.later - 1]
             is_first = np.isinf(before)
@@ -261,7 +268,8 @@ class RandomWalk(Temporal):
             gaps = np.where(is_first, self._length / 3, (before + gaps) / 2)
             fixed = is_first * (_RISE_SD / self._length) ** 2
         starts = chain.is_anchored.sum()
-        gaps, fixed = np.pad(gaps, (starts, 0), constant_values=1), np.pad(fixed, (starts, 0))
+        gaps = np.pad(gaps, (starts, 0), constant_values=1)
+        fixed = np.pad(fixed, (starts, 0))
         return np.asarray(1 / (np.exp(2 * hyperparameters) * gaps + fixed))
 
     def log_determinant(self, hyperparameters: Array) -> Array:

@@ -18,10 +18,12 @@ _SERIES_TICKS = 4 * MAX_STEPS * _TICKS
 _REGULAR = 0.1
 # A new time this near to a whole step is taken to be on it, as the step is known only roughly.
 _NEAR = 0.25
-# A step is at least this share of the usual gap.
+# A step is at least this fraction of the usual gap.
 _FINEST = 0.1
 # What follows the year in 202453 and in 20241231: its size, and its largest value.
 _CODED_DATES = ((100, 53), (10_000, 1231))
+_FIRST_YEAR = 1900
+_LAST_YEAR = 2100
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +41,14 @@ class Timeline:
     def of(cls, series: Array, times: Array, label: str) -> "Timeline":
         """A step is the usual gap or, if others are no multiples of it, what divides them all."""
         order = np.lexsort((times, series))
-        series, times = series[order], times[order]
+        series = series[order]
+        times = times[order]
         _refuse_coded_dates(times, label)
         gaps = np.diff(times)[np.diff(series) == 0]
         if not gaps.any():
             raise InputError(f"{label} needs a series with at least two different times.")
-        gaps, distinct = gaps[gaps > 0], np.unique(times)
+        gaps = gaps[gaps > 0]
+        distinct = np.unique(times)
         usual = float(np.quantile(gaps, 0.5, method="lower"))
         candidates = (step for step in (usual, gaps.min(), 1.0) if _FINEST <= step / usual <= 1)
         regular = next(filter(None, (_fitted_step(distinct, step) for step in candidates)), None)
@@ -70,7 +74,8 @@ class Timeline:
 
     def codes(self, series: Array, times: Array) -> tuple[Array, Array]:
         """Each row's level, with new ones numbered on from the last; and the new ones' keys."""
-        keys, size = self.keys(series, times), len(self.times)
+        keys = self.keys(series, times)
+        size = len(self.times)
         codes = np.searchsorted(self.own_keys, keys).clip(max=size - 1)
         is_new = self.own_keys[codes] != keys
         new, numbers = np.unique(keys[is_new], return_inverse=True)
@@ -98,7 +103,7 @@ def _refuse_coded_dates(times: Array, label: str) -> None:
     """From 202412 to 202501 is one month, and not 89."""
     for digits, largest in _CODED_DATES:
         years, rest = np.divmod(times, digits)
-        is_coded = (years >= 1900) & (years <= 2100) & (rest >= 1) & (rest <= largest)
+        is_coded = (years >= _FIRST_YEAR) & (years <= _LAST_YEAR) & (rest >= 1) & (rest <= largest)
         has_jump = np.ptp(times // 100) > 0
         if has_jump and is_coded.all() and not (times % 1).any():
             raise InputError(
