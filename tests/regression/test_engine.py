@@ -238,7 +238,7 @@ def test_the_frequencies_of_large_counts_are_binned():
     rng = np.random.default_rng(0)
     x = rng.normal(size=300)
     table = pd.DataFrame({"x": x, "y": rng.poisson(np.exp(7 + 0.1 * x))})
-    fit = cb.regress("y ~ x", table, family="poisson", method="mle")
+    fit = cb.regress("y ~ x", table, family="poisson", method="mle", draws=200)
     found = fit.check().frequencies
     edges = np.append(found.index.left, found.index.right[-1])
     np.testing.assert_array_equal(found["observed"], np.histogram(table["y"], edges - 0.5)[0])
@@ -247,7 +247,7 @@ def test_the_frequencies_of_large_counts_are_binned():
     np.testing.assert_allclose(found["expected"], exact, atol=0.2)
 
 
-def test_a_wide_design_reaches_the_mode_with_two_curvatures(monkeypatch):
+def test_a_wide_design_reaches_the_mode_with_one_curvature(monkeypatch):
     rng = np.random.default_rng(0)
     design = rng.normal(size=(1500, 300))
     counts = rng.poisson(np.exp(design @ rng.normal(0, 0.04, 300)))
@@ -256,6 +256,6 @@ def test_a_wide_design_reaches_the_mode_with_two_curvatures(monkeypatch):
     monkeypatch.setattr(Likelihood, "derivatives", lambda *a: points.append(a) or derivatives(*a))
     prior = cb.priors.Normal(sd=1)
     fit = cb.regress_matrix(design, counts, family="poisson", prior=prior, method="laplace")
-    assert len(points) == 2
+    assert len(points) == 1
     mode = fit.summary()["estimate"].to_numpy()
     np.testing.assert_allclose(design.T @ (counts - np.exp(design @ mode)), mode, atol=1e-6)

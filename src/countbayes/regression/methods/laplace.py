@@ -53,7 +53,12 @@ def find_mode(
 
     if _has_dear_curvature(problem):
         posterior = Posterior(problem.summed, prior)
-        start = _approach(posterior, start, objective(start)[2], max_step)
+        if problem.family.name == "poisson":  # X' X is at hand, and BFGS soon learns the means
+            mean_count = problem.totals.events / problem.totals.weight
+            curvature = mean_count * problem.gram() + prior.derivatives(start)[2]
+        else:
+            curvature = objective(start)[2]
+        start = _approach(posterior, start, curvature, max_step)
     return maximise(objective, start, max_step=max_step)
 
 
