@@ -7,6 +7,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from countbayes.numerics import Array
 
 Operator = Callable[[Array], Array]
+# Of the residual, relative to the vector: far below what a Newton step needs.
 _TOLERANCE = 1e-9
 
 

@@ -10,6 +10,7 @@ from countbayes.inference.chains import MAX_STORED_VALUES, Chains, Plan, Segment
 from countbayes.numerics import Array
 from countbayes.progress import report
 
+# Progress is reported only this often, since one step can cost less than a report.
 _REPORTED_STEPS = 16
 # Over the number of parameters, these are the best multiple of a Gaussian's covariance, and the
 # effective draws that each step then gives (Roberts, Gelman and Gilks 1997).

@@ -8,6 +8,7 @@ from scipy import linalg
 
 from countbayes.numerics import Array
 
+# A regular climb takes under twenty. The rest are for bounded steps from a distant start.
 MAX_EVALUATIONS = 300
 
 Derivatives = tuple[Array, Array, Array]

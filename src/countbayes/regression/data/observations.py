@@ -45,6 +45,7 @@ from countbayes.tables.formulas.encoding import MAX_COLUMNS
 from countbayes.tables.formulas.formula import Formula, parse
 from countbayes.tables.frames import as_frame, column_names, is_dask
 
+# Enough to give each covariate's median and levels, and few enough to keep with a fit.
 _TYPICAL_ROWS = 10_000
 
 

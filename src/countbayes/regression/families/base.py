@@ -12,6 +12,7 @@ from countbayes.predictive import Components
 from countbayes.regression.families.fast import KernelMaker, Rows
 from countbayes.regression.priors.densities import Density, TowardPoisson
 
+# A central difference over this step in a predictor is accurate to about eight digits.
 _DIFFERENCE_STEP = 1e-4
 
 

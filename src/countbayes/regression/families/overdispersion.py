@@ -10,6 +10,7 @@ from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import slices, threaded_sum
 from countbayes.regression.data.design import BLOCK_ROWS
 
+# The usual level of a test. Robust errors cover any overdispersion that it misses.
 _LEVEL = 0.05
 # Very many Poisson rows pass that level once in twenty, by an excess that changes no answer and
 # leaves theta too ill-determined for the Laplace fit. So a slight excess needs firm evidence.

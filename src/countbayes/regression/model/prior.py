@@ -17,6 +17,7 @@ from countbayes.regression.priors.horseshoe import SharedScales, column_spreads
 from countbayes.regression.priors.joint import JointPrior, stated
 from countbayes.regression.terms.base import Term
 
+# Weak on the log scale: at one SD, a large change in a column multiplies the mean by 12.
 DEFAULT_SD = 2.5
 _DISPERSION_SD = 1.0
 # Fewer zeros than this may all be inflated ones, whatever their mean is.

@@ -11,6 +11,7 @@ from countbayes.regression.results.source import Key
 
 _WITHIN = "within "
 _SERIAL = "serial along "
+# With fewer, the statistic is too far from normal to give a p-value.
 _FEWEST_PAIRS = 10
 
 Test = tuple[float, float, float]

@@ -11,14 +11,14 @@ from countbayes.regression.data.observations import Observed
 from countbayes.regression.data.rows import Reader
 from countbayes.regression.families import Family
 from countbayes.regression.priors.joint import JointPrior
+from countbayes.regression.results.scenarios import FEW_VALUES
 from countbayes.regression.results.source import Source
 from countbayes.tables import partitions
 from countbayes.tables.dates import as_days, from_days, is_dated
 
+# Enough for a smooth plot of an effect, and for most series at each of their times.
 _GRID_POINTS = 100
 _MOST_TIMES = 1000
-# A column of numbers with no more values than this is shown at those.
-_FEW_VALUES = 10
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def profiles(shards: Shards[Observed], reader: Reader) -> dict[str, tuple[Any, l
         numeric = series.dtype.kind in "iufM"
         if name in times:  # a series is known best at its own times
             values = values.iloc[:: 1 + len(values) // _MOST_TIMES]
-        elif numeric and len(values) > _FEW_VALUES and is_number:
+        elif numeric and len(values) > FEW_VALUES and is_number:
             values = _across(values.iloc[0], values.iloc[-1])
         typical = (
             series.quantile(0.5, interpolation="lower")

@@ -43,6 +43,7 @@ from countbayes.regression.results.residuals import residuals
 from countbayes.results import Result
 from countbayes.tables.files.cells import Kind
 
+# 400 megabytes, before the work arrays.
 MAX_POINTWISE_VALUES = 50_000_000
 
 

@@ -15,6 +15,7 @@ from countbayes.regression.model.problem import layers_of, slopes_of
 from countbayes.regression.terms.base import Layer, Term
 
 GROUPS = ("own", "typical", "average")
+# New levels take their effects from this many shuffles of the normal quantiles.
 _STREAMS = 512
 
 

@@ -16,6 +16,7 @@ from countbayes.regression.results.criteria import Training
 from countbayes.regression.results.latent import Draws
 from countbayes.results import Result
 
+# Above it, importance sampling needs impractically many draws (Vehtari and others 2024).
 PARETO_LIMIT = 0.7
 _MOST_NAMED = 8
 # Above this leverage a row's importance weights have too long a tail.

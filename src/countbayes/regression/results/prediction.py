@@ -26,6 +26,7 @@ from countbayes.regression.results import quadrature
 from countbayes.regression.results.latent import Draws, Latent, Shifts
 
 _COLUMNS = ["estimate", "sd", "lower", "upper"]
+# Gauss–Hermite nodes over a new group's effect, in each predictor.
 _AVERAGING_NODES = 15
 # A far forecast can have so long a tail that a few draws make up its mean. If that lies above this
 # fraction of the draws, the median is given instead.

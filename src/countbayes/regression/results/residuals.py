@@ -24,6 +24,7 @@ _FAR_TAIL = 1e-9
 _SEARCHED = 20.0
 # Each step shrinks the search by the golden ratio, so these leave it a millionth wide.
 _GOLDEN = (np.sqrt(5) - 1) / 2
+# Golden-section steps, which narrow the bracket more than ten million times.
 _SEARCH_STEPS = 36
 
 

@@ -21,6 +21,7 @@ _GROUP_NAME = re.compile(
     r"(.*[_. ])?(id|subject|patient|person|site|unit|group|cluster|firm|school|county|state)",
     re.IGNORECASE,
 )
+# Columns that are looked at, and groupings that are tested, so that a wide table stays quick.
 _MOST_SEARCHED = 100
 _MOST_GROUPS = 3
 # A column with fewer levels is a covariate that was left out, not a grouping.

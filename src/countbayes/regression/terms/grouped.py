@@ -13,6 +13,7 @@ from countbayes.regression.data.term_columns import Slopes
 from countbayes.regression.priors.densities import Correlation, Density, LogOfPositive, StandardT
 from countbayes.regression.terms.base import Layer, Term, TermInput
 
+# This shape takes the prior's density to 0 at correlations of ±1.
 _LKJ = 2.0
 _START_SD = 0.5
 # This fraction is added to each variance, so that a correlation of 1 still leaves a precision.

@@ -27,6 +27,7 @@ from countbayes.regression.terms.timeline import Timeline, gaps_before
 # Past this, the precision of a second-order walk loses the data's part of it to rounding.
 MAX_SECOND_ORDER_TIMES = 10_000
 
+# Moderate values, from which a search can go either way.
 _START_SD = 0.3
 _START_CORRELATION = 0.5
 # So that a correlation of 1 still leaves a precision.
