@@ -68,7 +68,8 @@ def _marginals(mode: Mode, slopes: Array, precisions: Array) -> tuple[Array, Arr
     moved = replace(mode, rows=rows, whole=mode.marginal.has_few_crossed)
     shifts = _moves(moved, moved.gradient)
     variances = np.maximum(moved.row_covariances[0, 0], np.finfo(float).tiny)
-    if not any(term.constraints.shape[0] for term in mode.marginal.layout.terms):
+    terms = mode.marginal.layout.terms
+    if not any(term.constraints.shape[0] for term in terms if term.predictor == "mean"):
         return shifts, variances
     # At a fixed intercept, effects that must add up to 0 would give away the one that is left out.
     # So the intercept is integrated out too. `left` is what the effects leave of a unit rise in it.
