@@ -177,7 +177,7 @@ def test_new_groups_take_the_spread_of_the_earlier_ones(term):
         ({}, {"method": "mle"}, "uses no prior"),
         ({"family": "hurdle_poisson"}, {"zeros": "~ x"}, "lacks 'zeros:x'"),
         ({"formula": "y ~ C(a, Sum)"}, {"formula": "y ~ C(a, Sum)"}, "has a new level"),
-        ({"prior": cb.priors.Horseshoe(), "draws": 2000}, {}, "under the horseshoe"),
+        ({"prior": cb.priors.Horseshoe(), "draws": 64}, {}, "under the horseshoe"),
         ({"formula": "y ~ x + I(2 * x)", "method": "mle"}, {}, "no finite estimate"),
         ({"formula": "y ~ x + I(y == 0)", "method": "mle"}, {}, "no finite estimate"),
         ({"method": "mcmc", "draws": 16}, {}, "did not converge"),

@@ -8,6 +8,7 @@ from scipy import integrate, sparse, stats
 from zero_free import suited
 
 import countbayes as cb
+from countbayes.numerics.executor import Executor
 from countbayes.numerics.threads import numerical
 from countbayes.regression.data.design import from_matrix
 from countbayes.regression.data.observations import observe_table
@@ -66,7 +67,7 @@ def test_the_poisson_fast_path_matches_the_plain_one(dtype):
     likelihood = problem_of("poisson").likelihood
     points = np.random.default_rng(0).normal(0, 0.1, (300, likelihood.designs[0].width))
     values, gradients = likelihood.batch(points, 1)
-    fast = PoissonKernel(likelihood, points[0], dtype).batch(points, 1)
+    fast = PoissonKernel(likelihood, points[0], Executor(dtype)).batch(points, 1)
     np.testing.assert_allclose(fast[0], values - values[0], atol=1e-3)
     np.testing.assert_allclose(fast[1], gradients, atol=1e-3)
 
@@ -79,7 +80,7 @@ def test_the_negative_binomial_fast_path_matches_the_plain_one(dtype, error, rea
     points = rng.normal(0, 0.1, (300, likelihood.parts[-1].stop))
     points[1:, -1] += rng.normal(0, reach / 2, 299)  # some of them beyond the reach
     values, gradients = likelihood.batch(points, 1)
-    kernel = NegativeBinomialKernel(likelihood, points[0], reach, dtype)
+    kernel = NegativeBinomialKernel(likelihood, points[0], reach, Executor(dtype))
     np.testing.assert_allclose(kernel.batch(points, 0)[0], values - values[0], atol=error)
     np.testing.assert_allclose(kernel.batch(points, 1)[1], gradients, rtol=error / 100, atol=error)
 
@@ -91,7 +92,7 @@ def test_the_negative_binomial_fast_path_reaches_past_single_precision(intercept
     points = np.zeros((2, likelihood.parts[-1].stop))
     points[:, 0] = intercept, intercept + move
     values, gradients = likelihood.batch(points, 1)
-    fast = NegativeBinomialKernel(likelihood, points[0], 1.0, np.float32).batch(points, 1)
+    fast = NegativeBinomialKernel(likelihood, points[0], 1.0, Executor(np.float32)).batch(points, 1)
     np.testing.assert_allclose(fast[0][1], values[1] - values[0])
     np.testing.assert_allclose(fast[1][1], gradients[1], atol=1e-9)
 

@@ -160,7 +160,7 @@ def test_posterior_matches_a_long_pymc_run(name, family):
     prior |= {} if family == "poisson" else {"theta": cb.priors.Normal(sd=5)}
     prior |= {f"zeros:{column}": cb.priors.Normal(sd=2.5) for column in problem.zeros}
     zeros = " + ".join(["~ 0", *problem.zeros]) if problem.zeros else None
-    draws = 12_000 if problem.zeros else None  # the zeros' long tail mixes slowly
+    draws = 24_000 if problem.zeros else None  # the zeros' long tail mixes slowly
     fit = cb.regress(
         problem.formula, problem.table, family=family, zeros=zeros, prior=prior, seed=1, draws=draws
     )

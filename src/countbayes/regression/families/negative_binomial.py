@@ -45,5 +45,5 @@ class NegativeBinomial(Family):
         return Split(NegativeBinomial(has_gamma_functions=False), ThetaTerm(counts, weights))
 
     def change_from(self, rows: Rows, mode: Array, dispersion_sd: float) -> KernelMaker | None:
-        reach = reach_for(rows, dispersion_sd)
-        return None if reach is None else partial(NegativeBinomialKernel, rows, mode, reach)
+        radius = reach_for(rows, dispersion_sd)
+        return None if radius is None else partial(NegativeBinomialKernel, rows, mode, radius)

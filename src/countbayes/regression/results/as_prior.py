@@ -44,13 +44,13 @@ def as_prior(fit: RegressionFit, *, will_stretch: bool) -> Earlier:
 def _check(fit: RegressionFit) -> None:
     prior = fit._model.prior
     estimate = fit._estimate
-    if not fit.converged:
-        raise InputError("The earlier fit did not converge, so it is no prior. Fit it again.")
     if prior is not None and prior.horseshoe is not None:
         raise InputError(
             "A fit under the horseshoe is no prior: a normal one would hold its small slopes at 0 "
             f"whatever the new rows showed. {TOGETHER}"
         )
+    if not fit.converged:
+        raise InputError("The earlier fit did not converge, so it is no prior. Fit it again.")
     if prior is None:
         sds = fit.summary()["sd"]
         is_fixed = ~estimate.gaussian.root[estimate.layout.order].any(1)
