@@ -170,7 +170,7 @@ def test_only_sums_come_back(rows, split, monkeypatch):
     ("call", "message"),
     [
         (lambda d: cb.regress("y ~ x + (1 | unit)", d), "Group effects.* cannot run on Dask"),
-        (lambda d: cb.regress("y ~ x", d, method="metropolis"), "'metropolis' cannot run on Dask"),
+        (lambda d: cb.regress("y ~ x", d, method="metropolis"), "'metropolis' needs all the"),
         (lambda d: cb.regress_matrix(d[["x"]], d["y"]), "regress_matrix cannot run on Dask"),
         (
             lambda d: cb.regress("y ~ x", d, exposure=np.ones(6000)),

@@ -42,7 +42,7 @@ _KINDS: dict[str, tuple[type, Callable[..., Saved], Callable[[Saved], Any]]] = {
     ),
     "metropolis": (
         MetropolisFit,
-        lambda fit: pick(fit.chains, "draws", "acceptance_rate", "divergences", "fixed_length"),
+        lambda fit: pick(fit._chains, "draws", "acceptance_rate", "divergences", "fixed_length"),
         lambda saved: MetropolisFit(Chains(**saved)),
     ),
     "proportions": (

@@ -89,12 +89,15 @@ def rootogram(fit: RegressionFit) -> Figure:
     table = style.expect(fit, RegressionFit, A_FIT).check().frequencies
     observed, expected = np.sqrt(table[["observed", "expected"]].to_numpy(float).T)
     axes = style.single("Count", "Square root of the number of rows")
-    counts = table.index.to_numpy()
+    counts = np.arange(len(table))
     axes.bar(counts, observed, 0.85, expected - observed, color="#A9CFE5", label="observed")
     axes.plot(counts, expected, "o-", color=style.RED, markersize=3, label="expected")
     axes.axhline(0, color=style.INK, linewidth=1)
     axes.use_sticky_edges = False
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if table.index.dtype == "interval":  # the bars are ranges, with ticks where they start
+        step = 1 + len(table) // 6
+        axes.set_xticks(counts[::step] - 0.5, [f"{edge:,}" for edge in table.index.left[::step]])
     return style.finish(axes)
 
 

@@ -365,7 +365,9 @@ def coefficient_slices(designs: list[Design]) -> list[slice]:
 
 def compact(matrix: Any) -> Any:
     """Dense while small, as sparse products carry a fixed cost."""
-    if matrix.shape[0] * matrix.shape[1] > 20_000:
+    size = matrix.shape[0] * matrix.shape[1]
+    # Products of well-filled sparse matrices take many times as long as those of dense ones.
+    if size > 20_000 and (matrix != 0).sum() < size / 4:
         return sparse.csr_array(matrix)
     return full(matrix)
 
