@@ -70,7 +70,7 @@ CASES = {
 }
 
 
-def trial(name: str, errors: Any, method: str, seed: int, index: int) -> tuple[bool, bool]:
+def trial(name: str, errors: Any, seed: int, index: int) -> tuple[bool, bool]:
     """Whether the slope's interval holds the truth, and whether the fit converged."""
     case, rng = CASES[name], np.random.default_rng([seed, zlib.crc32(name.encode()), index])
     time = np.arange(case.rows)
@@ -80,25 +80,19 @@ def trial(name: str, errors: Any, method: str, seed: int, index: int) -> tuple[b
     counts = rng.poisson(np.exp(1 + SLOPE * x) * case.multipliers(rng, x))
     rows = {"count": counts, "x": x, "cluster": cluster, "time": time}
     with warnings.catch_warnings(action="ignore", category=cb.FitWarning):
-        fit = cb.regress("count ~ x", rows, errors=errors or case.errors, method=method, seed=index)
+        fit = cb.regress("count ~ x", rows, errors=errors or case.errors, seed=index)
     lower, upper = fit.summary().loc["x", ["lower", "upper"]]
     return bool(lower <= SLOPE <= upper), fit.converged
 
 
 def check(
-    title: str,
-    names: list[str],
-    sets: int,
-    seed: int = 0,
-    mapper: Mapper = map,
-    errors: Any = None,
-    method: str = "auto",
+    title: str, names: list[str], sets: int, seed: int = 0, mapper: Mapper = map, errors: Any = None
 ) -> Finding:
     """`errors` replaces each case's own."""
     finding, shares = Finding(title, len(names), len(names) * sets), []
     for name in names:
         covered, converged = np.transpose(
-            [*mapper(partial(trial, name, errors, method, seed), range(sets))]
+            [*mapper(partial(trial, name, errors, seed), range(sets))]
         )
         finding.p_values[name] = p_values.coverage(covered, CASES[name].least)
         finding.unconverged += int((~converged).sum())

@@ -76,9 +76,9 @@ def lenient_auto(seed: int = 0) -> Finding:
     return auto.check('Planted: `"auto"` always keeps Laplace', problems, seed, method="laplace")
 
 
-def unwidened(sets: int, seed: int = 0, mapper: Mapper = map, method: str = "auto") -> Finding:
+def unwidened(sets: int, seed: int = 0, mapper: Mapper = map) -> Finding:
     title, cases = "Planted: the model's own errors", ["a variance that follows the covariate"]
-    return coverage.check(title, cases, sets, seed, mapper, errors="model", method=method)
+    return coverage.check(title, cases, sets, seed, mapper, errors="model")
 
 
 def check(sets: int, seed: int = 0, mapper: Mapper = map) -> list[Finding]:

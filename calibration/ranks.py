@@ -98,14 +98,9 @@ def _predictions(
     return positions, covered
 
 
-def generator(cell: Cell, seed: int, index: int) -> np.random.Generator:
-    """That of one data set, which depends on its cell and its number alone."""
-    return np.random.default_rng([seed, zlib.crc32(cell.name.encode()), index])
-
-
 def trial(cell: Cell, seed: int, index: int) -> Outcome | str:
-    """Simulate, fit and rank one data set; the message if the library raises."""
-    rng = generator(cell, seed, index)
+    """One data set, seeded by its cell and number alone; the message if the library raises."""
+    rng = np.random.default_rng([seed, zlib.crc32(cell.name.encode()), index])
     data = cell.scenario.simulate(rng)
     try:
         with cell.fault(), np.errstate(all="ignore"):

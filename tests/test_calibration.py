@@ -23,9 +23,9 @@ def assert_well(finding):
     ("scenarios", "options", "sets"),
     [
         ([Scenario("poisson", "sparse")], cells.MCMC, 100),
-        ([Scenario(family, "small") for family in FAMILIES[1:]], cells.MCMC, 5),
+        ([Scenario(family, "small") for family in FAMILIES[1:]], cells.MCMC, 8),
         ([Scenario("negative_binomial", "small", stated=True)], cells.METROPOLIS, 40),
-        ([Scenario("negative_binomial", "sparse", ("site",))], cells.GROUP_MCMC, 12),
+        ([Scenario("negative_binomial", "sparse", ("site",))], cells.GROUP_MCMC, 20),
         ([Scenario(family, "easy") for family in FURTHER_FAMILIES], cells.MCMC, 4),
         ([Scenario("hurdle_negative_binomial", "easy", formulas=True)], cells.MCMC, 8),
         ([Scenario("poisson", "easy", ("site",), slopes=True)], cells.GROUP_MCMC, 8),
@@ -38,25 +38,20 @@ def test_ranks_and_predictions_are_calibrated(scenarios, options, sets):
 
 
 @pytest.mark.parametrize(
-    ("cell", "index", "method"),
+    ("cell", "index"),
     [
-        (ranks.Cell(Scenario("generalised_poisson", "small"), cells.MCMC), 2, "metropolis"),
-        (cells.PARTS["slopes"][1][2], 335, "mcmc"),
+        (ranks.Cell(Scenario("generalised_poisson", "small"), cells.MCMC), 2),
+        (cells.PARTS["slopes"][1][2], 335),
     ],
     ids=["a peak at a corner", "a saddle on the way"],
 )
-def test_chains_start_from_an_awkward_mode(cell, index, method):
-    """Both samplers start from the same Gaussian, but tuning beside a corner takes seconds."""
-    rng = ranks.generator(cell, 0, index)
-    rows = cell.scenario.simulate(rng).fitted
-    fit = cell.scenario.fit(rows, 0, method=method, chains=2, draws=16)
-    assert np.isfinite(fit.draws).all()
+def test_chains_start_from_an_awkward_mode(cell, index):
+    assert isinstance(ranks.trial(cell, 0, index), ranks.Outcome)
 
 
 def test_the_defaults_intervals_cover_and_the_models_own_do_not():
-    assert_well(coverage.check("coverage", ["a heavy tail"], 40))
-    assert_well(coverage.check("coverage", ["clusters"], 40, method="laplace"))
-    assert planted.unwidened(120, method="laplace").smallest < CAUGHT
+    assert_well(coverage.check("coverage", ["a heavy tail", "clusters"], 40))
+    assert planted.unwidened(120).smallest < CAUGHT
 
 
 def test_auto_is_accurate_where_it_only_just_keeps_laplace():

@@ -46,7 +46,7 @@ SHIFTS = st.sampled_from([0, -1, 7.5, 2000])
 SCALES = st.sampled_from([1, -1, 1e-3, 365])
 
 
-@settings(max_examples=50, derandomize=True, deadline=None)
+@settings(max_examples=100, derandomize=True, deadline=None)
 @given(
     st.sampled_from(HIERARCHICAL),
     st.sampled_from("xzd"),

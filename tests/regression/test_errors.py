@@ -122,12 +122,12 @@ def test_the_default_finds_no_effect_where_there_is_none():
     def found(errors):
         fits = (
             cb.regress("y ~ arm", heavy_tailed(1000, s), errors=errors, method="laplace")
-            for s in range(120)
+            for s in range(200)
         )
         rows = pd.DataFrame([fit.summary().loc["arm"] for fit in fits])
         return int(((rows["lower"] > 0) | (rows["upper"] < 0)).sum())
 
-    assert found("auto") < stats.binom.isf(1e-4, 120, 0.05) < found("model")
+    assert found("auto") < stats.binom.isf(1e-4, 200, 0.05) < found("model")
 
 
 @pytest.mark.parametrize("family", ["poisson", "negative_binomial", "hurdle_poisson"])
@@ -239,9 +239,9 @@ def test_checks_find_dependence_in_the_usual_columns(data):
 
 def test_tests_of_dependence_keep_their_level():
     p_values = []
-    for seed in range(40):
+    for seed in range(60):
         rows = heavy_tailed(300, seed) | {"a": np.arange(300) // 10, "b": np.arange(300)}
         checks = cb.regress("y ~ arm", rows, method="mle").check(by="a", time="b").summary()
         p_values += list(checks.loc[["within a", "serial along b"], "p_value"])
-    assert np.sum(np.array(p_values) < 0.1) < stats.binom.isf(1e-4, 80, 0.1)
-    assert np.sum(np.array(p_values) < 0.5) > 14
+    assert np.sum(np.array(p_values) < 0.1) < stats.binom.isf(1e-4, 120, 0.1)
+    assert np.sum(np.array(p_values) < 0.5) > 20

@@ -96,9 +96,8 @@ def test_counts_that_vary_little_get_narrow_intervals(method):
     summary = fit.summary()
     assert fit.converged
     assert np.all(np.abs(summary["estimate"] - [1.5, 0.3, 0.5]) < 4 * summary["sd"])
-    lower, upper = fit.predict({"x": x[:200]}).interval(0.8)
-    counts = table["y"][:200]
-    assert 0.8 < np.mean((lower <= counts) & (counts <= upper)) < 0.95
+    lower, upper = fit.predict().interval(0.8)
+    assert 0.8 < np.mean((lower <= table["y"]) & (table["y"] <= upper)) < 0.95
 
 
 @pytest.mark.parametrize("rows", [400, 20_000])

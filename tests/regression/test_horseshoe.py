@@ -73,9 +73,9 @@ def test_a_borderline_slope_jumps_to_its_spike_as_often_as_it_should():
 
 
 def test_ranks_are_calibrated_and_a_wrong_scale_is_caught():
-    finding = calibration.check(calibration.CELLS[:1], 24)
+    finding = calibration.check(calibration.CELLS[:1], 40)
     assert finding.is_well(threshold([finding]) / 10), markdown([finding])
-    assert calibration.check(calibration.CELLS[:1], 12, global_scale=1e-4).smallest < 1e-4
+    assert calibration.check(calibration.CELLS[:1], 20, global_scale=1e-4).smallest < 1e-4
 
 
 def test_it_finds_the_few_slopes_that_matter_among_many():

@@ -40,7 +40,7 @@ def test_a_slight_excess_of_variance_needs_firm_evidence():
 
 
 def test_a_rare_level_among_many_rows_gets_an_answer_as_accurate_as_promised():
-    rows = table(50_000).assign(g=lambda t: t["g"].cat.add_categories("rare"))
+    rows = table(200_000).assign(g=lambda t: t["g"].cat.add_categories("rare"))
     rows.loc[:2, ["g", "y"]] = "rare", 1
     options = {"formula": "y ~ x0 + g", "data": rows, "family": "poisson"}
     exact = cb.regress(**options, method="mcmc", seed=1).summary()
@@ -106,7 +106,7 @@ def test_quadrature_predicts_what_very_many_draws_do(family, monkeypatch):
     rows["y"] *= np.random.default_rng(1).random(len(rows)) > 0.3
     rows = suited(rows, family)
     zeros = "~ x0" if "zeros" in FAMILIES[family].predictors else None
-    options = {"family": family, "zeros": zeros, "method": "laplace", "draws": 40_000}
+    options = {"family": family, "zeros": zeros, "method": "laplace", "draws": 200_000}
     fit = cb.regress("y ~ x0 + x1", rows, **options)
     # Ordinary rows, an uncertain one, one too uncertain for the rule, and a missing one.
     new = pd.DataFrame({"x0": [5, 8, 11, 50, np.nan], "x1": [5, 2, 9, 60, 5]})

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import countbayes as cb
-from benchmarks import term_problems, walk_placebos
+from benchmarks import term_problems
 from benchmarks.term_rows import mapped
 from countbayes.regression.families import FAMILIES
 from countbayes.regression.model import graph, lattice
@@ -59,13 +59,15 @@ def test_smooths_match_mgcv(data):
 
 
 def test_a_walk_finds_the_law_and_few_placebos(data):
-    """`python -m benchmarks.walk_placebos` tries every third month."""
-    belts = pd.read_csv(data / "Seatbelts.csv")
-    fit = cb.regress(walk_placebos.FORMULA, belts, method="laplace")
-    law = fit.summary().loc["law"]
+    belts, formula = pd.read_csv(data / "Seatbelts.csv"), "drivers ~ law + C(month) + rw(t)"
+    fit = cb.regress(formula, belts, method="laplace")
+    law, before, found = fit.summary().loc["law"], belts.query("law == 0"), 0
     assert fit.family == "negative_binomial"
     assert law["estimate"] == pytest.approx(-0.24, abs=0.01) and law["upper"] < 0
-    assert walk_placebos.findings(belts, range(24, 145, 24)) <= 1
+    for date in range(24, 145, 3):
+        placebo = cb.regress(formula, before.assign(law=1 * (before.t >= date)), method="laplace")
+        found += placebo.summary().loc["law", ["lower", "upper"]].prod() > 0
+    assert found <= 6
 
 
 @pytest.mark.parametrize("is_blended", [False, True])
@@ -290,13 +292,11 @@ def test_bad_terms_are_refused_with_their_cure(terms, neighbours, complaint):
         cb.regress(f"y ~ {terms}", table(), neighbours=neighbours, **LAPLACE)
 
 
-@pytest.mark.filterwarnings("ignore::countbayes.FitWarning")  # short chains are saved like any
 @pytest.mark.parametrize("method", ["mle", "laplace", "mcmc"])
 def test_terms_survive_saving(method, tmp_path):
     days = pd.Timestamp("2020-01-06") + pd.to_timedelta(7 * table().t, "D")
     frame, formula = table().assign(t=days), "y ~ s(x, by=g, k=6) + rw(t) + spatial(area)"
-    options = {"method": method, "neighbours": RING, "draws": 200, "chains": 4, "seed": 1}
-    fit = cb.regress(formula, frame, family="poisson", **options)
+    fit = cb.regress(formula, frame, family="poisson", method=method, neighbours=RING, seed=1)
     new = {"x": [1, 9], "g": ["a", "b"], "t": ["2020-02-03", "2021-06-07"], "area": [11, 2]}
     cb.save(fit, tmp_path / "bare")
     cb.save(fit, tmp_path / "full", rows=True)
