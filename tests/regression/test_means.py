@@ -11,6 +11,7 @@ from scipy import stats
 import countbayes as cb
 from countbayes.regression.families import FAMILIES
 from countbayes.regression.results import averaging
+from countbayes.regression.results.scores import lift_table
 
 FORMULA = "claims ~ age + urban * region"
 MLE = {"exposure": "years", "family": "poisson", "method": "mle"}
@@ -283,3 +284,15 @@ def test_curves_and_series_keep_their_effects():
     assert fit.test("s(x, k=6, by=arm)")["p_value"] < 1e-6
     flat = cb.regress("y ~ s(x)", rows.assign(y=rng.poisson(5, 240)), **options)
     assert flat.test("x")["p_value"] > 0.001
+
+
+def test_the_range_of_a_lift_allows_for_the_fits_own_error():
+    """With few fitted rows and many held out, that error is nearly all of the range."""
+    rng, inside = np.random.default_rng(0), []
+    for _ in range(30):
+        x = rng.normal(size=1600)
+        rows = pd.DataFrame({"x": x, "y": rng.poisson(np.exp(1 + 0.5 * x))})
+        fit = cb.regress("y ~ x", rows[:50], family="poisson", method="laplace", draws=400)
+        table = lift_table(fit, rows[50:], 3, 0.95)
+        inside += list(table["actual"].between(table["lower"], table["upper"]))
+    assert np.mean(inside) > 0.8

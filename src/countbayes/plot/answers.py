@@ -142,8 +142,7 @@ def lift(
     bins : int, default 10
         The number of parts, which have equal exposure.
     level : float, default 0.95
-        The probability inside the range of each ratio, if the model is right and rows are
-        independent.
+        The probability inside the range of each ratio, if the model is right.
     **options
         The options of `fit.score`.
 

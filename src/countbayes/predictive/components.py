@@ -58,7 +58,7 @@ class Components(NamedTuple):
         return negative_binomial_log_pmf(counts, self.mean, self.theta)
 
     def base_zero(self) -> Array:
-        """log P(0) before inflation or truncation."""
+        """Log P(0) before inflation or truncation."""
         theta = np.minimum(self.theta, POISSON_THETA)
         return np.asarray(-self.mean if self.is_poisson else -theta * np.log1p(self.mean / theta))
 

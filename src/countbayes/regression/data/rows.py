@@ -11,7 +11,8 @@ from scipy import sparse
 from countbayes.errors import InputError, check_limit, warn
 from countbayes.numerics import Array
 from countbayes.numerics.shards import Shards
-from countbayes.regression.data.design import Design, from_matrix, from_pieces
+from countbayes.numerics.threads import threaded_map
+from countbayes.regression.data.design import BLOCK_ROWS, Design, from_matrix, from_pieces
 from countbayes.regression.data.term_columns import Slopes, report_unmapped, term_columns
 from countbayes.tables import dask_input
 from countbayes.tables.columns import (
@@ -229,7 +230,9 @@ class Reader:
             cure = "An offset must be finite."
             refuse_rows(needed["offset"] == np.inf, needed["offset"], "offset", labels, cure)
         gaps = {name: pd.isna(values) for name, values in needed.items()}
-        gaps |= {name: _missing(column(table, name)) for name in self.covariates}
+        columns = [column(table, name) for name in self.covariates]
+        each = threaded_map if len(labels) >= BLOCK_ROWS else map
+        gaps |= dict(zip(self.covariates, each(_missing, columns), strict=True))
         complete = np.ones(len(labels), dtype=bool)
         for gap in gaps.values():
             complete &= ~gap

@@ -14,7 +14,7 @@ from countbayes.numerics.derivatives import (
 from countbayes.predictive import Components
 from countbayes.regression.families.base import Family, Split
 from countbayes.regression.families.fast import KernelMaker, Rows
-from countbayes.regression.families.fast.negative_binomial import NegativeBinomialKernel, reach_for
+from countbayes.regression.families.fast.negative_binomial import NegativeBinomialKernel, radius_for
 from countbayes.regression.families.theta_term import ThetaTerm
 
 
@@ -45,5 +45,5 @@ class NegativeBinomial(Family):
         return Split(NegativeBinomial(has_gamma_functions=False), ThetaTerm(counts, weights))
 
     def change_from(self, rows: Rows, mode: Array, dispersion_sd: float) -> KernelMaker | None:
-        radius = reach_for(rows, dispersion_sd)
+        radius = radius_for(rows, dispersion_sd)
         return None if radius is None else partial(NegativeBinomialKernel, rows, mode, radius)

@@ -8,14 +8,18 @@ from scipy import special
 
 from countbayes.errors import check_limit, check_whole, tail_probabilities
 from countbayes.numerics import Array
-from countbayes.numerics.threads import numerical
+from countbayes.numerics.threads import numerical, slices, threaded_sum
+from countbayes.regression.data.design import membership
 from countbayes.regression.results.checks import below_and_at
-from countbayes.regression.results.held_out import predicted, read_counted
+from countbayes.regression.results.held_out import Counted, predicted, read_counted
+from countbayes.regression.results.thinning import BLOCK_VALUES, thinned
 
 if TYPE_CHECKING:
     from countbayes.regression.results.fit import RegressionFit
 
 MAX_BINS = 1000
+# Enough for the fit's part of a variance to within about a tenth.
+_LIFT_DRAWS = 200
 # Rates that agree to this many decimals in their log differ only by rounding.
 _TIED_DECIMALS = 10
 
@@ -97,7 +101,7 @@ def lift_table(
     """Held-out rows in parts of equal exposure, by rising predicted rate. Ties are not split.
 
     Each part has its `exposure`, its `actual` and `expected` count, and the `lower` and `upper`
-    end of the range of its count if its rows are independent.
+    end of the range of its count, which allows for the fit's own error.
     """
     check_limit("bins", check_whole("bins", bins), MAX_BINS, "Lower bins=.")
     rows = read_counted(fit, new, **options)
@@ -108,12 +112,28 @@ def lift_table(
     columns = {"exposure": rows.exposure, "actual": rows.counts, "expected": means}
     columns["variance"] = distribution.std()[rows.used] ** 2
     table = pd.DataFrame(columns).mul(rows.weights, axis=0).groupby(parts).sum()
+    table["variance"] += _shared_variances(fit, rows, parts, options.get("groups", "own"))
     # A gamma with the total's mean and variance stays positive where events are few.
     scale = table.pop("variance") / table["expected"]
     lower, upper = (
         scale * special.gammaincinv(table["expected"] / scale, q) for q in tail_probabilities(level)
     )
     return table.assign(lower=lower, upper=upper).reset_index(drop=True)
+
+
+def _shared_variances(fit: "RegressionFit", rows: Counted, parts: Array, groups: str) -> Array:
+    """What each part's total gains in variance because its rows share the fit's errors."""
+    draws = thinned(fit._draws(groups, fit._estimate.draws), _LIFT_DRAWS)
+    raw = rows.predictions.raw(draws)._replace(is_joint=True)
+    present, codes = np.unique(parts, return_inverse=True)
+
+    def block(at: slice) -> list[Array]:
+        means = rows.predictions._means(raw, rows.used[at])
+        members = membership(codes[at], rows.weights[at], len(present))
+        return [members @ means, members @ means.var(1)]
+
+    totals, own = threaded_sum(block, slices(len(codes), BLOCK_VALUES // raw.width))
+    return np.asarray(np.maximum(totals.var(1) - own, 0))
 
 
 def _rate_ranks(rates: Array) -> Array:

@@ -42,12 +42,12 @@ _QUANTILES = 1000
 _CENTRAL_QUANTILES = (0.05, 0.95)
 _FENCE = 5.0
 _SHOWN_POINTS = 100
-_BLOCK_ROWS = 8192
+_BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
 class Smooth(Term):
-    """Its SD is the root mean square, of the curve's departure from a line, outliers aside."""
+    """Its SD is the root mean square of the curve's departure from a line, outliers aside."""
 
     kind = "s"
     proposal_power = _PRIOR.rise
@@ -114,15 +114,16 @@ class Smooth(Term):
 
     def _basis(self, values: Array) -> Array:
         """Shaped (function, value). Past the data each goes on as a straight line."""
-        spline = BSpline(
-            self.knots, self.coefficients, _DEGREE, "periodic" * self.is_cyclic or True
-        )
+        extrapolation = "periodic" if self.is_cyclic else True
+        spline = BSpline(self.knots, self.coefficients, _DEGREE, extrapolation)
         ends = self.knots[[_DEGREE, -_DEGREE - 1]]
         inside = values if self.is_cyclic else values.clip(*ends)
         basis = np.empty((self.width, len(values)))
 
         def fill(rows: slice) -> None:
-            basis[:, rows] = spline(inside[rows]).T
+            # Four B-splines reach each value, and one product then gives every function.
+            local = BSpline.design_matrix(inside[rows], self.knots, _DEGREE, extrapolation)
+            np.matmul(self.coefficients.T, local.toarray().T, out=basis[:, rows])
 
         threaded_map(fill, slices(len(values), _BLOCK_ROWS))
         outside = np.flatnonzero(inside != values)

@@ -19,7 +19,7 @@ _LARGEST_RADIUS = 3.0
 _ROUNDING_A_ROW = 2.5e-7
 
 
-def reach_for(likelihood: Rows, sd: float) -> float | None:
+def radius_for(likelihood: Rows, sd: float) -> float | None:
     """How far from its mode the kernel should serve φ; None if chains would often go farther."""
     if likelihood.split is None:
         return None
