@@ -11,7 +11,7 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """The input cannot be used. The message names the place and the cure."""
+    """A `ValueError` for input that cannot be used. The message names the place and the cure."""
 
 
 class FitWarning(UserWarning):
@@ -51,6 +51,7 @@ def described(value: Any) -> str:
 
 
 def check_choice(option: str, value: Any, known: Iterable[str]) -> str:
+    """Require one of the `known` names."""
     known = list(known)
     if not isinstance(value, str) or value not in known:
         raise InputError(f"Unknown {option} {value!r}. {suggest(value, known)}")
@@ -58,6 +59,7 @@ def check_choice(option: str, value: Any, known: Iterable[str]) -> str:
 
 
 def check_whole(option: str, value: Any, least: int = 1) -> int:
+    """Require a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{option} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
@@ -72,6 +74,7 @@ def check_between(option: str, value: Any, low: float = 0, high: float = math.in
 
 
 def check_limit(what: str, asked: float, limit: float, way_out: str) -> None:
+    """Refuse a size past its limit, with the `way_out`."""
     if asked > limit:
         raise InputError(f"This asks for {asked:,.0f} {what}; the limit is {limit:,.0f}. {way_out}")
 

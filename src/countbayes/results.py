@@ -27,9 +27,11 @@ class Result(Immutable):
     """Prints as a few heading lines above `summary()`."""
 
     def heading(self) -> list[str]:
+        """The lines that are printed above the summary."""
         raise NotImplementedError
 
     def summary(self) -> pd.DataFrame:
+        """The result's main table."""
         raise NotImplementedError
 
     def _preview(self) -> pd.DataFrame:

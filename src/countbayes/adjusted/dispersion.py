@@ -96,7 +96,7 @@ def learn_dispersion(search: Search, problem: Problem, *, is_default: bool) -> D
     weights, deviations = _scattered(scatter)
     prior = Gammas(weights, np.full(len(weights), np.exp(shift)), np.exp(typical + deviations))
     curvature = linalg.inv(covariance[:width, :width])
-    mixture = GammaMixture.from_gammas(prior)
+    mixture = GammaMixture._from_gammas(prior)
     state = Settled(levelled, curvature, mixture, prior, bool(peak.converged))
     layout = Layout({KIND: [f"{KIND}:{name}" for name in predictor.names]})
     gaussian = Gaussian(predictor.to_user @ point, predictor.to_user @ root)

@@ -20,7 +20,7 @@ from countbayes.regression.families import FAMILIES
 from countbayes.regression.methods.laplace import LaplaceEstimate, exponentiated
 from countbayes.regression.results.heading import term_lines
 from countbayes.regression.results.prediction import Predictions
-from countbayes.shrinkage.data.rows import Collapsed, Rows
+from countbayes.shrinkage.data.rows import Collapsed, RateRows
 from countbayes.shrinkage.model.likelihood import factors_of
 from countbayes.shrinkage.results import before_after
 from countbayes.shrinkage.results.before_after import Later
@@ -51,7 +51,11 @@ class Adjustment(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AdjustedFit(ShrinkageFit):
-    """`prior`, `posterior`, `flag` and `ranks` concern relative rates, where 1 is as expected."""
+    """The result of `cb.shrink_adjusted`: a `ShrinkageFit` of the units' relative rates.
+
+    `prior`, `posterior`, `flag()`, `ranks()`, `compare()` and `ebgm()` concern the relative rates,
+    where 1 is as expected. The attribute `exposure` holds the units' expected counts.
+    """
 
     _adjustment: Adjustment
     _unit_exposure: Array
@@ -63,7 +67,7 @@ class AdjustedFit(ShrinkageFit):
     _SCALE: ClassVar[str] = "relative rate"
 
     @classmethod
-    def adjusting(cls, relative: ShrinkageFit, *own: Any) -> "AdjustedFit":
+    def _adjusting(cls, relative: ShrinkageFit, *own: Any) -> "AdjustedFit":
         """From the shrinkage of counts against expected counts, and this class's own fields."""
         return cls(*_shrinkage_fields(relative), *own)
 
@@ -74,13 +78,13 @@ class AdjustedFit(ShrinkageFit):
             # Sorted, as the units of a fit in memory are.
             codes, labels = learn_levels(relative.labels.to_frame(index=False))
             order = np.argsort(codes)
-            rows = Rows(relative.counts, relative.exposure, relative.weights).take(order)
+            rows = RateRows(relative.counts, relative.exposure, relative.weights).take(order)
             factors = factors_of(relative._shape_factors, order)
             relative = self._of_units(Collapsed.of(rows, labels, factors))
             adjustment = adjustment._replace(reader=knowing(adjustment.reader, labels))
             own = own[:, order]
         within = sum(part._within_units for part in parts)
-        return self.adjusting(relative, adjustment, *own, within)
+        return self._adjusting(relative, adjustment, *own, within)
 
     @property
     def by(self) -> str | list[str] | None:
@@ -104,7 +108,19 @@ class AdjustedFit(ShrinkageFit):
 
     @numerical
     def coefficients(self, *, level: float = 0.95) -> pd.DataFrame:
-        """β, and then any terms' and the dispersion's, with errors, intervals and Wald tests."""
+        """The coefficients β, and then those of any terms and of the dispersion.
+
+        Parameters
+        ----------
+        level : float
+            The probability inside each equal-tailed interval.
+
+        Returns
+        -------
+        DataFrame
+            A row for each coefficient: `estimate`, the standard error `sd`, `lower`, `upper`, and
+            Wald's `z` and `p_value`.
+        """
         parameters, dispersion = self._adjustment.parameters, self._adjustment.dispersion
         if surroundings := self._adjustment.surroundings:
             # Only the regression with the terms knows how far they can stand in for a covariate.
@@ -116,7 +132,26 @@ class AdjustedFit(ShrinkageFit):
 
     @numerical
     def rate_ratios(self, *, level: float = 0.95) -> pd.DataFrame:
-        """The summary of exp(β)."""
+        """The factors exp(β) by which the covariates multiply the rate.
+
+        Parameters
+        ----------
+        level : float
+            The probability inside each equal-tailed interval.
+
+        Returns
+        -------
+        DataFrame
+            With the columns of `coefficients()`.
+
+        Examples
+        --------
+        >>> import countbayes as cb
+        >>> data = {"cases": [2, 5, 3, 9, 14, 7], "urban": [0, 0, 0, 1, 1, 1]}
+        >>> fit = cb.shrink_adjusted("cases ~ urban", data, prior="gamma")
+        >>> round(float(fit.rate_ratios().loc["urban", "estimate"]), 2)
+        3.0
+        """
         return exponentiated(
             self.coefficients(level=level)[: self._adjustment.parameters.layout.size]
         )
@@ -137,7 +172,22 @@ class AdjustedFit(ShrinkageFit):
 
     @numerical
     def summary(self, level: float = 0.95, *, per: float = 1) -> pd.DataFrame:
-        """One row a unit. `estimate`, `sd`, `lower` and `upper` are rates `per` exposure."""
+        """Each unit's rate and relative rate, with their intervals.
+
+        Parameters
+        ----------
+        level : float
+            The probability inside each equal-tailed interval.
+        per : float
+            The rates are given per this much exposure, such as 100,000 people.
+
+        Returns
+        -------
+        DataFrame
+            A row for each unit: its `count`, `exposure` and `raw_rate`; the count `expected` from
+            its covariates; its rate as `estimate`, `sd`, `lower` and `upper`; and its
+            `relative_rate`, `relative_lower` and `relative_upper`.
+        """
         per = check_between("per", per)
         relative = super().summary(level)
         exposure = self._unit_exposure
@@ -168,7 +218,7 @@ class AdjustedFit(ShrinkageFit):
             return np.column_stack([wider.std(), *map(wider.quantile, tail_probabilities(level))])
 
         if len(chosen):
-            rates[chosen, 1:] = map_rows(block, len(chosen), len(self.prior.as_gammas().weights))
+            rates[chosen, 1:] = map_rows(block, len(chosen), len(self.prior._as_gammas().weights))
 
     def _damping(self) -> Array:
         """The share of an error in its expected count that each unit's own history leaves."""
@@ -184,11 +234,25 @@ class AdjustedFit(ShrinkageFit):
     def predict(  # type: ignore[override]
         self, new: Any = None, *, exposure: Any = None, units: Any = None
     ) -> CountDistribution:
-        """The next count of each row of `new`; without it, of each unit over the same exposure.
+        """The distribution of the next count of each new row, or of each fitted unit.
 
-        A row takes its unit's posterior if its `by` label is known, and the prior otherwise. For
-        a fit without `by`, `units` gives each new row the label of a fitted row. Rows of one unit
-        share its rate in `total()` and `rvs()`.
+        A row takes its unit's posterior if its `by` label is known, and the prior otherwise. The
+        rows of one unit share its rate in `total()` and `rvs()`.
+
+        Parameters
+        ----------
+        new : table, optional
+            Without it, each fitted unit is predicted over the same exposure again, and `exposure`
+            and `units` are refused.
+        exposure : str, float or array of shape (new rows,), optional
+            By default it is read as in the fit.
+        units : array of shape (new rows,), optional
+            For a fit without `by`, the label of the fitted row that each new row continues.
+
+        Returns
+        -------
+        CountDistribution
+            One distribution for each row.
         """
         if new is None:
             if exposure is not None:
@@ -198,7 +262,7 @@ class AdjustedFit(ShrinkageFit):
                     "units labels new rows: pass those as well. Without them, predict() covers "
                     "every fitted unit, in the order of summary()."
                 )
-            return self.posterior.counts_at(self.exposure)
+            return self.posterior._counts_at(self.exposure)
         rows = self._adjustment.reader.read(new, exposure)
         places = self._places_of(rows, units)
         posterior = self.posterior
@@ -227,9 +291,11 @@ class AdjustedFit(ShrinkageFit):
     def before_after(
         self, after: Any, *, exposure: Any = None, units: Any = None, level: float = 0.95
     ) -> pd.Series:
-        """As for a plain fit. A table of later rows brings their own covariates and exposure.
+        """Later counts over what the same units would have had, if nothing had changed.
 
-        Counts alone are compared with their units' earlier covariates.
+        The arguments and the result are those of `ShrinkageFit.before_after`. A table of later rows
+        brings its own covariates and exposure. Counts alone are compared with what their units'
+        earlier covariates predict.
         """
         if not before_after.is_table(after, self._names.counts):
             later = self._later(after, exposure, units)
@@ -255,7 +321,7 @@ class AdjustedFit(ShrinkageFit):
             keys = pd.DataFrame(units)
             if len(keys) != size:
                 raise InputError(f"units has {len(keys):,} labels for {size:,} rows.")
-            return self.places(keys)
+            return self._positions(keys)
         if self.by is None:
             return len(self.counts) + np.arange(size)
         codes = rows.groups[":".join(unit_columns(self.by))]

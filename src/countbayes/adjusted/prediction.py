@@ -10,15 +10,10 @@ from countbayes.numerics import Array
 from countbayes.numerics.special import POISSON_THETA
 from countbayes.numerics.threads import numerical, slices
 from countbayes.predictive import Components, CountDistribution
+from countbayes.predictive.components import BLOCK_VALUES
+from countbayes.predictive.totals import SIMULATED_ROWS, SIMULATED_TOTALS
 from countbayes.regression.data.design import Design
 from countbayes.shrinkage.results.posterior import RatePosterior
-
-_TOTAL_DRAWS = 40_000
-"""As for the totals of other models."""
-_SIMULATED_UNITS = 200
-"""The most variable ones. The sum of the others is smooth enough to be taken for a gamma."""
-_BLOCK_VALUES = 262_144
-"""Work arrays of this size stay in cache."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +44,7 @@ class Doubt:
     def variances(self) -> Array:
         """Of each row's error."""
         axes = np.eye(self.root.shape[1])
-        parts = slices(len(axes), _BLOCK_VALUES // max(len(self.complete), 1))
+        parts = slices(len(axes), BLOCK_VALUES // max(len(self.complete), 1))
         return np.asarray(sum(np.square(self._errors(axes[:, part])).sum(1) for part in parts))
 
     def factors(self, white: Array) -> Array:
@@ -82,24 +77,24 @@ class UnitCounts(CountDistribution):
     @classmethod
     def of(cls, rates: RatePosterior, places: Array, means: Array, doubt: Doubt) -> "UnitCounts":
         """`places` are the rows' units in `rates`, or new ones; `means` their expected counts."""
-        plain = rates.counts_at(means, places)
+        plain = rates._counts_at(means, places)
         present, units = np.unique(places, return_inverse=True)
         totals = np.bincount(units, np.nan_to_num(means))
         return cls(
             partial(_blurred, plain, doubt.variances),
             plain.rows,
-            plain.width,
-            shared=False,
+            plain._width,
+            _shared=False,
             _units=units,
             _shares=means / np.where(totals > 0, totals, 1)[units],
-            _pooled=rates.counts_at(totals, present),
+            _pooled=rates._counts_at(totals, present),
             _doubt=doubt,
         )
 
     def _simulate(self, positions: Array, common: Array, rng: np.random.Generator) -> Array:
         units = np.arange(self._pooled.rows)
         draws = []
-        for part in slices(len(common), _BLOCK_VALUES // max(self.rows, 1)):
+        for part in slices(len(common), BLOCK_VALUES // max(self.rows, 1)):
             count = len(common[part])
             means = self._draw_means(units, count, rng)[self._units] * self._shares[:, None]
             means *= self._doubt.factors(rng.standard_normal((self._doubt.root.shape[1], count)))
@@ -109,8 +104,8 @@ class UnitCounts(CountDistribution):
     def _draw_means(self, units: Array, count: int, rng: np.random.Generator) -> Array:
         """Poisson means of some units' totals, with shape (unit, draw)."""
         means = np.empty((len(units), count))
-        for part in slices(len(units), _BLOCK_VALUES // max(self.width, count)):
-            mixtures = self._pooled.components(units[part])
+        for part in slices(len(units), BLOCK_VALUES // max(self._width, count)):
+            mixtures = self._pooled._components(units[part])
             edges = np.cumsum(np.asarray(mixtures.weights), axis=1)
             uniform = rng.random(means[part].shape)
             passed = (edge[:, None] <= uniform for edge in edges.T[:-1])
@@ -136,19 +131,19 @@ class UnitCounts(CountDistribution):
         variance = self._doubt.of_sum(means[self._units] * self._shares)
         if self._pooled.rows == 1:
             components = partial(_blurred, self._pooled, np.array([variance]))
-            return CountDistribution(components, 1, self.width, shared=False)
+            return CountDistribution(components, 1, self._width, _shared=False)
         rng = np.random.default_rng(0)
-        sums = self._summed_means(means, rng) * _unit_gamma(variance, _TOTAL_DRAWS, rng)
+        sums = self._summed_means(means, rng) * _unit_gamma(variance, SIMULATED_TOTALS, rng)
         sums *= np.nan_to_num(means.sum() / sums.mean())
-        return CountDistribution(partial(_poissons, sums), 1, _TOTAL_DRAWS, shared=True)
+        return CountDistribution(partial(_poissons, sums), 1, SIMULATED_TOTALS, _shared=True)
 
     def _summed_means(self, means: Array, rng: np.random.Generator) -> Array:
         variances = np.maximum(self._pooled.std() ** 2 - means, 0)
-        widest, rest = np.split(np.argsort(-variances, kind="stable"), [_SIMULATED_UNITS])
+        widest, rest = np.split(np.argsort(-variances, kind="stable"), [SIMULATED_ROWS])
         mean = means[rest].sum()
         spread = np.nan_to_num(variances[rest].sum() / mean**2)
-        others = mean * _unit_gamma(spread, _TOTAL_DRAWS, rng)
-        return np.asarray(others + self._draw_means(widest, _TOTAL_DRAWS, rng).sum(0))
+        others = mean * _unit_gamma(spread, SIMULATED_TOTALS, rng)
+        return np.asarray(others + self._draw_means(widest, SIMULATED_TOTALS, rng).sum(0))
 
 
 def _unit_gamma(
@@ -161,7 +156,7 @@ def _unit_gamma(
 
 def _blurred(plain: CountDistribution, variances: Array, positions: Array) -> Components:
     """With each row's mean times an independent factor of its variance."""
-    found = plain.components(positions)
+    found = plain._components(positions)
     spread = 1 / found.theta + variances[positions, None] * (1 + 1 / found.theta)
     return found._replace(theta=1 / spread)
 

@@ -18,7 +18,6 @@ from countbayes.regression.model.problem import Problem
 from countbayes.tables import dask_input
 from countbayes.tables.formulas import expressions
 from countbayes.tables.formulas.formula import parse
-from countbayes.tables.frames import as_frame, column_names, is_dask
 from countbayes.tables.grouping import learn_levels
 from countbayes.tables.partitions import by_partition
 
@@ -88,7 +87,7 @@ def _with_key(
     formulas: dict[str, str], data: Any, exposure: Any, by: Sequence[str]
 ) -> tuple[Any, pd.Index]:
     """The columns in use, with one more that numbers the combinations of `by`; and those."""
-    names = list(dask_input.header(data)) if is_dask(data) else column_names(data)
+    names = dask_input.table_names(data)
     options = [exposure] if isinstance(exposure, str) else []
     for name in (*by, *options):
         if name not in names:
@@ -101,12 +100,8 @@ def _with_key(
         used.update(
             parse(formulas["dispersion"], names, response=False, reserved=reserved).covariates
         )
-    if is_dask(data):
-        keys = data[list(by)].dropna().drop_duplicates().compute()
-    else:
-        data = as_frame(data, [*used, *by])
-        keys = data[list(by)].dropna()
-    combinations = learn_levels(keys)[1]
+    data = dask_input.with_columns(data, [*used, *by])
+    combinations = learn_levels(dask_input.distinct_rows(data, by))[1]
     kept = [name for name in names if name in used]
     return by_partition(partial(_keyed, kept, combinations), data), combinations
 

@@ -83,7 +83,7 @@ class Search:
         if isinstance(family, NPMLE | Unimodal):
             # Sharp peaks, fitted to the units, would pin the coefficients wherever they stood.
             smooth = self.learn(Auto())
-            prior, converged, _ = family.estimate(base.Problem(self.sample(smooth.point)))
+            prior, converged, _ = family.estimate(base.PriorProblem(self.sample(smooth.point)))
             return smooth._replace(prior=prior, converged=smooth.converged and converged)
         # A flexible prior would fit itself to the errors of a poor start.
         rough = self._alternate(Gamma(), self.start, _JITTER)
@@ -96,7 +96,7 @@ class Search:
         for _ in range(_MOST_ROUNDS):
             point = self.levelled(point)
             sample = self.sample(point)
-            estimate = family.estimate(base.Problem(sample))
+            estimate = family.estimate(base.PriorProblem(sample))
             overall = _over_all_sizes(estimate.prior, sample)
             peak = self._climb(point, overall)
             state = Settled(point, peak.curvature, estimate.prior, overall, converged=False)
@@ -144,9 +144,9 @@ def _over_all_sizes(prior: GammaMixture, sample: Sample) -> Gammas:
     A trend in the expected count would multiply the coefficients of a climb that followed it.
     """
     if not prior.trend.power:
-        return prior.as_gammas()
+        return prior._as_gammas()
     _, expected, weights = sample.sketch
     scales = prior.trend.scale(expected)
     mean = np.average(scales, weights=weights)
     variance = np.average((scales / mean - 1) ** 2, weights=weights)
-    return prior.as_gammas().scaled(mean).blurred(variance)
+    return prior._as_gammas().scaled(mean).blurred(variance)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -22,10 +22,12 @@ from countbayes.regression.results.description import recipe
 from countbayes.shrinkage import priors
 from countbayes.shrinkage.data.names import ColumnNames
 from countbayes.shrinkage.model.mixture import GammaMixture
-from countbayes.shrinkage.priors.base import Estimate
+from countbayes.shrinkage.priors.base import PriorEstimate
 from countbayes.shrinkage.results.fit import ShrinkageFit
+from countbayes.shrinkage.results.partitioned import PartitionedFit
 from countbayes.shrinkage.shrink import checked_reference, whole
 from countbayes.shrinkage.truncation import checked_truncation, refuse_lost_zeros
+from countbayes.tables.dask_input import DaskCollection
 
 # A unit that is surer of its expected count than most keeps this share of its prior variance.
 _NARROWEST = 0.5
@@ -35,6 +37,32 @@ _NO_TRUNCATION = (
 )
 
 
+@overload
+def shrink_adjusted(
+    formula: str,
+    data: DaskCollection,
+    *,
+    exposure: Any = ...,
+    by: str | Sequence[str] | None = ...,
+    dispersion: str | None = ...,
+    neighbours: Any = ...,
+    prior: str | priors.RatePrior | GammaMixture = ...,
+    truncated: bool | None = ...,
+    reference: float | None = ...,
+) -> PartitionedFit: ...
+@overload
+def shrink_adjusted(
+    formula: str,
+    data: Any,
+    *,
+    exposure: Any = ...,
+    by: str | Sequence[str] | None = ...,
+    dispersion: str | None = ...,
+    neighbours: Any = ...,
+    prior: str | priors.RatePrior | GammaMixture = ...,
+    truncated: bool | None = ...,
+    reference: float | None = ...,
+) -> AdjustedFit: ...
 @numerical
 def shrink_adjusted(
     formula: str,
@@ -47,21 +75,50 @@ def shrink_adjusted(
     prior: str | priors.RatePrior | GammaMixture = "auto",
     truncated: bool | None = None,
     reference: float | None = None,
-) -> AdjustedFit:
-    """Fit count ~ Poisson(exposure · exp(x'β) · u), with one relative rate u ~ g for each unit.
+) -> AdjustedFit | PartitionedFit:
+    """Estimate many rates at once, each relative to what its covariates predict.
 
-    Each row is a unit, unless the column or columns `by` pool them. Where g is learned, the
-    expected counts add up to the observed ones, so u = 1 is the population's rate. `reference` is
-    another relative rate for reports and plots to compare with. Coefficients that the counts do
-    not determine get the default prior of `regress`. Counts that seem to lack their zeros are
-    refused, unless `truncated=False`. Given a Dask frame, the rows stay on their workers and
-    results for each unit are lazy.
+    The model is count ~ Poisson(exposure · exp(x'β) · u), with one relative rate u ~ g for each
+    unit. Where g is learned, the expected counts add up to the observed ones, so u = 1 is the
+    population's rate. Coefficients that the counts do not determine get the default prior of
+    `cb.regress`.
 
-    `dispersion` is a one-sided formula for the log of g's shape, as in `regress`: with
-    "~ log(length)", short units may vary more than long ones.
+    Parameters
+    ----------
+    formula : str
+        As for `cb.regress`, with an intercept. It may have `s()`, `ar1()`, `rw()` and `spatial()`;
+        a unit's expected count then includes what the other units say of those terms.
+    data : table
+        A pandas, polars or pyarrow table, a dict of columns, or a Dask frame.
+    exposure : str, float or array of shape (rows,), optional
+        A column's name, or the values. By default it is 1.
+    by : str or list of str, optional
+        The column or columns whose labels pool rows into units. By default each row is a unit.
+    dispersion : str, optional
+        A one-sided formula for the log of g's shape. With "~ log(length)", short units may vary
+        more than long ones. It needs the default prior or "gamma".
+    neighbours : table, dict or libpysal graph, optional
+        The map of `spatial()`, as for `cb.regress`.
+    prior : str, RatePrior or GammaMixture
+        The family of g, or a fixed g, as for `cb.shrink`.
+    truncated : False, optional
+        Counts that plainly lack their zeros are refused, unless this is False. True is refused.
+    reference : float, optional
+        The relative rate that reports and plots compare with. By default it is the population's.
 
-    The formula may have `s()`, `ar1()`, `rw()` and `spatial()`, whose map is `neighbours`. A unit's
-    expected count then includes what the other units say of those terms.
+    Returns
+    -------
+    AdjustedFit or PartitionedFit
+        A Dask frame gives a `PartitionedFit`, whose rows stay on their workers and whose results
+        for each unit are lazy.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> data = {"cases": [2, 5, 3, 9, 14, 7], "urban": [0, 0, 0, 1, 1, 1]}
+    >>> fit = cb.shrink_adjusted("cases ~ urban", data, prior="gamma")
+    >>> fit.summary()["expected"].round(1).tolist()
+    [3.3, 3.3, 3.3, 10.0, 10.0, 10.0]
     """
     family = priors.resolve(prior)
     if checked_truncation(truncated, priors.Gamma()):
@@ -97,8 +154,8 @@ def shrink_adjusted(
     doubts = UnitDoubts.of(units, gaussian)
     found = state.prior
     if is_default and not dispersed:
-        blurred = found.as_gammas().blurred(doubts.typical)
-        found = GammaMixture.from_gammas(blurred).following(found.trend)
+        blurred = found._as_gammas().blurred(doubts.typical)
+        found = GammaMixture._from_gammas(blurred)._following(found.trend)
     given = {"formula": formula, "exposure": exposure, "by": ", ".join(columns) or None}
     adjustment = Adjustment(
         columns if len(columns) > 1 else next(iter(columns), None),
@@ -121,7 +178,7 @@ def shrink_adjusted(
         exposure if isinstance(exposure, str) else ColumnNames.of(None, exposure).exposure
     )
     names = ColumnNames(response, exposure_name)
-    estimate = Estimate(found, state.converged)
+    estimate = PriorEstimate(found, state.converged)
     point, typical = state.point, doubts.typical
 
     def fit_of(part: tuple[Units, Array]) -> AdjustedFit:
@@ -136,13 +193,13 @@ def shrink_adjusted(
             unlike = learned.variances - learned.surroundings.typical_variance
             factors = _widened(1.0 if factors is None else factors, found, unlike)
         totals = own.against_expected(point, factors)
-        relative = ShrinkageFit.of(totals, family.name, estimate, reference=reference, names=names)
+        relative = ShrinkageFit._of(totals, family.name, estimate, reference=reference, names=names)
         unusual = np.maximum(variances - typical, 0)
-        return AdjustedFit.adjusting(
+        return AdjustedFit._adjusting(
             relative, adjustment, own.exposure(), unusual, own.within(point)
         )
 
-    fit: AdjustedFit = whole(doubts.each.derive(fit_of))
+    fit: AdjustedFit | PartitionedFit = whole(doubts.each.derive(fit_of))
     return fit
 
 
@@ -168,7 +225,7 @@ def _widened(shape_factors: Array | float, prior: GammaMixture, variance: Array 
 
 
 def _refuse_lost_zeros(search: Search, state: Settled, response: str, is_default: bool) -> None:
-    default = Estimate(state.prior) if is_default else None
+    default = PriorEstimate(state.prior) if is_default else None
     try:
         refuse_lost_zeros(search.sample(state.point), response, default)
     except InputError as error:

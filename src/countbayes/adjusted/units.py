@@ -19,7 +19,7 @@ from countbayes.numerics import Array
 from countbayes.regression.data.design import Design
 from countbayes.regression.model.likelihood import Likelihood
 from countbayes.regression.model.problem import Problem
-from countbayes.shrinkage.data.rows import Collapsed, Rows
+from countbayes.shrinkage.data.rows import Collapsed, RateRows
 from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.likelihood import log_marginal, map_posteriors
 
@@ -100,7 +100,7 @@ class Units:
 
     def against_expected(self, point: Array, shape_factors: Array | None = None) -> Collapsed:
         """Each unit's count, with its expected count as the exposure."""
-        totals = Rows(self.counts, self.total(self.means(point)), np.ones(self.size))
+        totals = RateRows(self.counts, self.total(self.means(point)), np.ones(self.size))
         return Collapsed.of(totals, self.labels, shape_factors)
 
     def level_information(self, point: Array, prior: Gammas) -> list[float]:

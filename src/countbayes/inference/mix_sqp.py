@@ -28,6 +28,8 @@ _STEEPEST_START = 20
 
 
 class Iteration(NamedTuple):
+    """One line of the solver's log."""
+
     log_likelihood: float
     optimality_gap: float
     components: int
@@ -48,6 +50,7 @@ class Solution(NamedTuple):
 
 
 def iteration_frame(log: "list[Iteration] | tuple[Iteration, ...]") -> pd.DataFrame:
+    """The solver's log as a table."""
     return pd.DataFrame(list(log), columns=Iteration._fields).rename_axis("iteration")
 
 
@@ -92,6 +95,7 @@ def solve_mixtures(
 
 
 def mixture_density(likelihoods: Array, point: Array) -> Array:
+    """Each row's likelihood under the proportions, with shape (problem, row)."""
     return np.asarray((point[:, None] @ likelihoods)[:, 0] + SMALLEST_DENSITY)
 
 
@@ -212,7 +216,19 @@ def _quadratic_optimum(curvature: Array, gradient: Array, current: Array) -> Arr
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MixtureFit(Result):
-    """`optimality_gap` bounds the log-likelihood lost against the best proportions."""
+    """The result of `cb.mix_sqp`.
+
+    Attributes
+    ----------
+    proportions : ndarray, shape (components,)
+        The mixture's weights, which sum to 1.
+    log_likelihood : float
+        At those proportions.
+    optimality_gap : float
+        A proven bound on the log-likelihood lost against the best proportions.
+    converged : bool
+        Whether that gap closed. If not, a `FitWarning` was emitted.
+    """
 
     proportions: Array
     log_likelihood: float
@@ -222,9 +238,11 @@ class MixtureFit(Result):
 
     @property
     def iterations(self) -> pd.DataFrame:
+        """Each step's `log_likelihood`, `optimality_gap` and number of `components` in use."""
         return iteration_frame(self._log)
 
     def heading(self) -> list[str]:
+        """The lines that are printed above the summary."""
         state = "" if self.converged else "; NOT CONVERGED"
         return [
             f"Mixture proportions: log-likelihood {self.log_likelihood:.6f}, "
@@ -232,14 +250,35 @@ class MixtureFit(Result):
         ]
 
     def summary(self) -> pd.DataFrame:
+        """A frame with the `proportion` of each component."""
         return pd.DataFrame({"proportion": self.proportions}).rename_axis("component")
 
 
 @numerical
 def mix_sqp(likelihoods: Any, *, weights: Any = None, start: Any = None) -> MixtureFit:
-    """The proportions π that maximise Σ weights_i log (likelihoods π)_i.
+    """The maximum-likelihood proportions of a mixture whose components are known.
 
-    `likelihoods` is a rows × components matrix, not in logs; its rows may have any scale.
+    The proportions π maximise Σ weights_i log (likelihoods π)_i.
+
+    Parameters
+    ----------
+    likelihoods : array of shape (rows, components)
+        Each row's likelihood under each component, not its log. A row may have any scale.
+    weights : array of shape (rows,), optional
+        How many times each row is repeated.
+    start : array of shape (components,), optional
+        Proportions to start the search from.
+
+    Returns
+    -------
+    MixtureFit
+        The proportions, with a bound on how far they are from the best.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> cb.mix_sqp([[1, 0], [1, 0], [1, 0], [0, 1]]).proportions.round(2).tolist()
+    [0.75, 0.25]
     """
     matrix = _checked(likelihoods, "likelihoods", (None, None))
     rows, components = matrix.shape

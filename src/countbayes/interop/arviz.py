@@ -10,10 +10,27 @@ from countbayes.regression.results.fit import MAX_POINTWISE_VALUES, RegressionFi
 
 
 def to_arviz(fit: RegressionFit, *, log_likelihood: bool = False) -> Any:
-    """An `InferenceData` (ArviZ 0.x) or `DataTree` (1.x) with one variable a parameter.
+    """Hand a regression's draws to ArviZ.
 
-    Each grouping adds a variable with its levels' effects. `log_likelihood` adds the draws × rows
-    table that `arviz.loo` needs, in which a weighted row stands as often as its weight says.
+    Parameters
+    ----------
+    fit : RegressionFit
+        Each parameter becomes a variable. Each grouping adds one with its levels' effects, such as
+        `1|site`.
+    log_likelihood : bool
+        Whether to add the table (chain, draw, row) that `arviz.loo` needs. A row is repeated as
+        often as its weight says.
+
+    Returns
+    -------
+    InferenceData or DataTree
+        The first for ArviZ 0.x, and the second for 1.x.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> fit = cb.regress("y ~ x", {"y": [1, 0, 3, 4, 9], "x": [0, 1, 2, 3, 4]}, seed=1)
+    >>> draws = cb.to_arviz(fit)  # doctest: +SKIP
     """
     if not isinstance(fit, RegressionFit):
         raise InputError("to_arviz takes a regression fit.")

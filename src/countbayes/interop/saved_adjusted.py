@@ -39,7 +39,7 @@ def load_adjusted(saved: Saved) -> AdjustedFit:
     exposure = saved["unit_exposure"]
     variances = saved.get("unusual_variances", np.zeros(len(exposure)))
     within = saved["within_units"]
-    return AdjustedFit.adjusting(load_fit(saved), adjustment, exposure, variances, within)
+    return AdjustedFit._adjusting(load_fit(saved), adjustment, exposure, variances, within)
 
 
 def _dump_dispersion(dispersion: Dispersion) -> Saved:

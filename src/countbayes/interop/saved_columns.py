@@ -10,17 +10,13 @@ from countbayes.interop.archive import Saved, pick
 from countbayes.interop.saved_shrinkage import dump_estimate, load_estimate
 from countbayes.shrinkage.matrix.columns import ColumnFits
 from countbayes.shrinkage.matrix.lockstep import ColumnFit
-from countbayes.shrinkage.priors.base import Estimate
-from countbayes.tables.frames import is_dask
+from countbayes.shrinkage.matrix.stores import ColumnStore
+from countbayes.shrinkage.priors.base import PriorEstimate
 
 
 def dump_columns(fits: ColumnFits) -> Saved:
     """The matrix, and each column's summary and prior."""
-    if is_dask(fits._matrix):
-        raise InputError(
-            "Fits of a Dask array cannot be saved, as the file would hold all its counts. Write "
-            "out fits.summary(), or save each fits[j].prior."
-        )
+    counts = fits._store.to_save()
     columns = [
         {
             "summary": fit[:4],
@@ -30,13 +26,13 @@ def dump_columns(fits: ColumnFits) -> Saved:
     ]
     return pick(fits, "names", "exposure") | {
         "labels": fits._labels,
-        "counts": fits._matrix,
+        "counts": counts,
         "family": fits._family,
         "columns": columns,
     }
 
 
-def _failed() -> Estimate:
+def _failed() -> PriorEstimate:
     raise InputError("This column could not be fitted. Run cb.shrink on it to see why.")
 
 
@@ -52,5 +48,5 @@ def load_columns(saved: Saved) -> ColumnFits:
         )
 
     fits, counts = tuple(map(column, saved["columns"])), saved["counts"].tocsc()
-    rows = saved["exposure"], saved["labels"], counts, np.diff(counts.indptr) == 0
+    rows = saved["exposure"], saved["labels"], ColumnStore(counts), np.diff(counts.indptr) == 0
     return ColumnFits(saved["names"], *rows, saved["family"], fits)

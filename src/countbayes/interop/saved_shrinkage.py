@@ -5,10 +5,10 @@ from dataclasses import asdict
 from countbayes.inference.mix_sqp import Iteration
 from countbayes.interop.archive import Saved, pick
 from countbayes.shrinkage.data.names import ColumnNames
-from countbayes.shrinkage.data.rows import Collapsed, Rows
+from countbayes.shrinkage.data.rows import Collapsed, RateRows
 from countbayes.shrinkage.model.mixture import GammaMixture
 from countbayes.shrinkage.model.trend import ExposureTrend
-from countbayes.shrinkage.priors.base import Estimate
+from countbayes.shrinkage.priors.base import PriorEstimate
 from countbayes.shrinkage.results.fit import ShrinkageFit
 
 _MIXTURE = ("weights", "shapes", "rates", "atoms", "atom_weights")
@@ -25,10 +25,10 @@ def load_mixture(saved: Saved) -> GammaMixture:
     mixture = GammaMixture(*(saved[name] for name in _MIXTURE))
     if saved["trend"] is None:
         return mixture
-    return mixture.following(ExposureTrend(**saved["trend"]))
+    return mixture._following(ExposureTrend(**saved["trend"]))
 
 
-def dump_estimate(estimate: Estimate) -> Saved:
+def dump_estimate(estimate: PriorEstimate) -> Saved:
     """A prior, with the record of the search for it."""
     return {
         "prior": dump_mixture(estimate.prior),
@@ -37,10 +37,10 @@ def dump_estimate(estimate: Estimate) -> Saved:
     }
 
 
-def load_estimate(saved: Saved) -> Estimate:
+def load_estimate(saved: Saved) -> PriorEstimate:
     """The inverse of `dump_estimate`."""
     log = tuple(Iteration(*entry) for entry in saved["iterations"])
-    return Estimate(load_mixture(saved["prior"]), saved["converged"], log)
+    return PriorEstimate(load_mixture(saved["prior"]), saved["converged"], log)
 
 
 def dump_fit(fit: ShrinkageFit) -> Saved:
@@ -53,7 +53,7 @@ def dump_fit(fit: ShrinkageFit) -> Saved:
 
 def load_fit(saved: Saved) -> ShrinkageFit:
     """The inverse of `dump_fit`."""
-    rows = Rows(saved["counts"], saved["exposure"], saved["weights"])
+    rows = RateRows(saved["counts"], saved["exposure"], saved["weights"])
     units = Collapsed.of(rows, saved["labels"], saved["shape_factors"])
     options = saved["truncated"], saved["reference"], ColumnNames(*saved["column_names"])
-    return ShrinkageFit.of(units, saved["family"], load_estimate(saved), *options)
+    return ShrinkageFit._of(units, saved["family"], load_estimate(saved), *options)

@@ -58,7 +58,25 @@ _KINDS: dict[str, tuple[type, Callable[..., Saved], Callable[[Saved], Any]]] = {
 
 @numerical
 def save(fit: Any, path: str | Path, *, rows: bool = False) -> None:
-    """Write `fit` whole or not at all. A regression keeps its training rows only if `rows`."""
+    """Write a fit to a file, whole or not at all.
+
+    Parameters
+    ----------
+    fit : result
+        Any fit that is in memory, or a `cb.GammaMixture`. A shrinkage fit keeps each unit's label,
+        count and exposure, since its posteriors are made from them.
+    path : str or Path
+        The file, which is replaced if it exists.
+    rows : bool
+        Whether a regression keeps its training rows. `check()`, `loo()`, `residuals()` and
+        predictions for those rows need them.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> fit = cb.shrink([0, 3, 9], prior="gamma")
+    >>> cb.save(fit, "rates.cb")  # doctest: +SKIP
+    """
     for kind, (cls, dump, _) in _KINDS.items():
         if isinstance(fit, cls):
             content = dump(fit, rows) if kind == "regression" else dump(fit)
@@ -68,7 +86,30 @@ def save(fit: Any, path: str | Path, *, rows: bool = False) -> None:
 
 @numerical
 def load(path: str | Path) -> Any:
-    """Open a fit that `save` wrote, in this or any earlier release. No code in the file runs."""
+    """Open a fit that `cb.save` wrote, in this or any earlier release.
+
+    No code in the file runs.
+
+    Parameters
+    ----------
+    path : str or Path
+        The file.
+
+    Returns
+    -------
+    result
+        A fit of the kind that was saved.
+
+    Raises
+    ------
+    InputError
+        If the file is missing or damaged, or comes from a newer release.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> fit = cb.load("rates.cb")  # doctest: +SKIP
+    """
     try:
         document = archive.read(expanded(path))
         return _KINDS[document["kind"]][2](migrations.upgraded(document))

@@ -1,6 +1,6 @@
 """Distributions of future counts: for each row, a mixture over parameter values."""
 
 from countbayes.predictive.components import Components
-from countbayes.predictive.distribution import CountDistribution, Shortcuts, arguments
+from countbayes.predictive.distribution import CountDistribution, Shortcuts
 
-__all__ = ["Components", "CountDistribution", "Shortcuts", "arguments"]
+__all__ = ["Components", "CountDistribution", "Shortcuts"]

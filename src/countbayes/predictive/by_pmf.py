@@ -37,16 +37,20 @@ class ByPmf(Components, ABC):
         return type(self)(mean, theta, truncated=self.truncated)
 
     def base_zero(self) -> Array:
+        """The log of P(0) before inflation or truncation."""
         return self.log_base(0.0)
 
     def summed_moments(self, repeats: Array) -> tuple[Array, Array]:
+        """For each component, the mean and variance of the rows' sum, each `repeats` times."""
         means, variances = self.moments()
         return repeats @ means, repeats @ variances
 
     def pmfs(self) -> Iterator[Array]:
+        """Each row's P(0), P(1) and so on."""
         return (self.average(np.exp(self.log_pmf(float(count)))) for count in itertools.count())
 
     def base_tail(self, counts: Any, *, upper: bool) -> Array:
+        """P(count > `counts`) if `upper`, else its complement, before inflation or truncation."""
         counts = np.broadcast_to(counts, self.mean.shape)
         is_small, lower = counts < _SMALL_COUNT, np.zeros(counts.shape)
         for count in range(int(counts[is_small].max(initial=-1)) + 1):

@@ -14,6 +14,9 @@ from countbayes.numerics.special import (
     poisson_log_pmf,
 )
 
+BLOCK_VALUES = 262_144
+"""Rows times components that are worked on at once: two megabytes, which stay in cache."""
+
 
 class Components(NamedTuple):
     """Count distributions; the fields broadcast to the shape of `mean`, (row, component).
@@ -30,6 +33,7 @@ class Components(NamedTuple):
 
     @property
     def is_poisson(self) -> bool:
+        """Whether every base distribution is a Poisson."""
         return bool(np.all(self.theta == np.inf))
 
     @property
@@ -38,6 +42,7 @@ class Components(NamedTuple):
         return not self.truncated and not np.any(self.zero)
 
     def take(self, rows: Array) -> "Components":
+        """Some of the rows, by a mask or by position."""
         if rows.dtype == bool and rows.all():
             return self
 
@@ -48,17 +53,19 @@ class Components(NamedTuple):
         return type(self)(mean, theta, weights, zero, self.truncated)
 
     def average(self, values: Array) -> Array:
+        """Each row's mixture of `values`: (row, component) to (row,)."""
         if self.weights is None:
             return np.asarray(values @ np.ones(values.shape[1]) / values.shape[1])
         return np.asarray(np.vecdot(values, self.weights))
 
     def log_base(self, counts: Any) -> Array:
+        """The log pmf before inflation or truncation."""
         if self.is_poisson:
             return poisson_log_pmf(counts, self.mean)
         return negative_binomial_log_pmf(counts, self.mean, self.theta)
 
     def base_zero(self) -> Array:
-        """Log P(0) before inflation or truncation."""
+        """The log of P(0) before inflation or truncation."""
         theta = np.minimum(self.theta, POISSON_THETA)
         return np.asarray(-self.mean if self.is_poisson else -theta * np.log1p(self.mean / theta))
 
@@ -67,6 +74,7 @@ class Components(NamedTuple):
         return (1 - self.zero) / (-np.expm1(self.base_zero()) if self.truncated else 1)
 
     def log_pmf(self, counts: Any) -> Array:
+        """Each component's log probability of `counts`."""
         value = self.log_base(counts)
         if self.is_plain:
             return np.asarray(value)
@@ -75,9 +83,11 @@ class Components(NamedTuple):
         return np.asarray(np.where(counts == 0, at_zero, value))
 
     def base_tail(self, counts: Any, *, upper: bool) -> Array:
+        """As `tail`, before inflation or truncation."""
         return count_tail(counts, self.mean, self.theta, upper=upper)
 
     def tail(self, counts: Array, *, upper: bool) -> Array:
+        """Each component's P(count > `counts`) if `upper`, else P(count ≤ `counts`)."""
         if self.is_plain:
             return self.base_tail(counts, upper=upper)
         above = self.scale() * self.base_tail(counts, upper=True)
@@ -93,6 +103,7 @@ class Components(NamedTuple):
         return [self.mean, variance, *(variance * ratio for ratio in higher)][:order]
 
     def means(self) -> Array:
+        """Each component's mean."""
         (mean,) = self.base_cumulants(1)
         return mean if self.is_plain else self.scale() * mean
 
@@ -179,13 +190,17 @@ class Points(Components):
     """Point masses at `mean`: a distribution known by simulation."""
 
     def log_pmf(self, counts: Any) -> Array:
+        """Zero where a point is at `counts`, and −inf elsewhere."""
         return np.where(self.mean == counts, 0.0, -np.inf)
 
     def tail(self, counts: Array, *, upper: bool) -> Array:
+        """One where a point lies in the tail, and 0 elsewhere."""
         return np.asarray(((self.mean > counts) == upper) * 1.0)
 
     def moments(self) -> tuple[Array, Array]:
+        """Each point, and its variance of 0."""
         return self.mean, 0 * self.mean
 
     def sample(self, rng: np.random.Generator) -> Array:
+        """The points themselves."""
         return self.mean

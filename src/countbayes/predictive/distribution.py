@@ -8,24 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from countbayes.errors import InputError, check_limit, check_whole, tail_probabilities
+from countbayes.errors import check_limit, tail_probabilities
 from countbayes.numerics import Array, Seed, generator
 from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import map_rows, numerical, slices
-from countbayes.predictive import log_scores, totals
-from countbayes.predictive.components import Components
+from countbayes.predictive.arguments import MOST_VALUES, arguments, draw_count, probabilities
+from countbayes.predictive.components import BLOCK_VALUES, Components
+from countbayes.predictive.log_scores import LARGE_TABLE, in_passes, log_mixture
 from countbayes.predictive.quantiles import quantiles
+from countbayes.predictive.totals import Addends, total_components
 from countbayes.tables.columns import counts_column
 
-
-def arguments(values: Any, name: str) -> Array:
-    try:
-        array = np.asarray(values, dtype=float)
-        if array.ndim <= 1 and array.size and not np.isnan(array).any():
-            return array
-    except (TypeError, ValueError):
-        pass
-    raise InputError(f"{name} must be a number or a sequence of numbers.")
+_SAMPLED_VALUES = 65_536
+"""Sampling keeps several work arrays, which stay in cache at this size."""
+_LEAST_WIDTH = 16
+"""Placing a row's quadrature nodes takes about this many values, however few the nodes are."""
 
 
 class Shortcuts(NamedTuple):
@@ -41,19 +38,37 @@ class Shortcuts(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CountDistribution:
-    """One distribution a row. A scalar argument gives shape (rows,), a sequence (rows, length).
+    """The distribution of each row's future count, as `predict()` returns it.
 
-    `components(positions)` describes some rows, each by `width` components. If `shared`, column j
-    is the same parameter draw in every row, which makes the rows dependent. A total counts each
-    row `_repeats` times, if those are given.
+    Methods return NumPy arrays. A number as the argument gives shape (rows,), and a sequence gives
+    (rows, length). On Dask they return lazy series and frames.
+
+    Attributes
+    ----------
+    rows : int
+        The number of rows.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> fit = cb.shrink([0, 3, 9], exposure=2, prior=cb.GammaMixture([1], [2], [2]))
+    >>> counts = fit.predict()
+    >>> counts.pmf(0).round(2).tolist()
+    [0.44, 0.13, 0.01]
+    >>> counts.ppf([0.5, 0.9]).tolist()
+    [[1.0, 3.0], [2.0, 5.0], [5.0, 9.0]]
     """
 
-    components: Callable[[Array], Components]
+    _components: Callable[[Array], Components]
+    """From the positions of some rows to their mixture components."""
     rows: int
-    width: int
-    shared: bool
+    _width: int
+    """The number of components in each row."""
+    _shared: bool
+    """Whether component j is one parameter draw in every row, which makes the rows dependent."""
     _shortcuts: Shortcuts | None = None
     _repeats: Array | None = None
+    """How often a total counts each row."""
 
     def _map(self, function: Callable[[Components], Array]) -> Array:
         """`function` of each row's own distribution."""
@@ -65,9 +80,9 @@ class CountDistribution:
 
         def by_draws(positions: Array) -> Array:
             def block(part: slice) -> Array:
-                return function(self.components(positions[part]), positions[part])
+                return function(self._components(positions[part]), positions[part])
 
-            return np.asarray(map_rows(block, len(positions), self.width))
+            return np.asarray(map_rows(block, len(positions), self._width))
 
         positions, shortcuts = np.arange(self.rows), self._shortcuts
         if shortcuts is None or not shortcuts.nodes or not self.rows:
@@ -82,22 +97,26 @@ class CountDistribution:
                 found[~suited] = by_draws(positions[part][~suited])
             return found
 
-        return np.asarray(map_rows(by_nodes, self.rows, max(shortcuts.nodes, 16)))
+        return np.asarray(map_rows(by_nodes, self.rows, max(shortcuts.nodes, _LEAST_WIDTH)))
 
     def _table(self, function: Callable[[Components, Array], Array], points: Array) -> Array:
-        check_limit("values", self.rows * points.size, 1e9, "Ask for fewer rows at a time.")
+        check_limit("values", self.rows * points.size, MOST_VALUES, "Ask for fewer rows at a time.")
         return self._map(lambda c: function(c, points.ravel())).reshape(self.rows, *points.shape)
 
     def _at_each(self, function: Callable[[Components, Any], Array], points: Array) -> Array:
         return self._table(lambda c, all_: np.column_stack([function(c, x) for x in all_]), points)
 
     def mean(self) -> Array:
+        """The mean of each row's count, with shape (rows,)."""
         return self._map(lambda c: c.average(c.means()))
 
     def std(self) -> Array:
+        """The SD of each row's count, with shape (rows,)."""
         return self._map(lambda c: np.sqrt(c.mixture_moments()[1]))
 
     def pmf(self, k: Any) -> Array:
+        """P(count = k) in each row, for a number or a sequence `k`."""
+
         def at(c: Components, count: Any) -> Array:
             possible = 0 <= count < np.inf and count == np.floor(count)
             return c.average(np.exp(c.log_pmf(count)) if possible else 0 * c.mean)
@@ -118,44 +137,67 @@ class CountDistribution:
         ndarray, shape (rows,)
             NaN where the count or the prediction is missing. It stays finite far in the tails,
             where `pmf` is 0. Past 20 million rows × draws, each row uses only enough draws for a
-            Monte Carlo error of 0.01.
+            Monte Carlo error of 0.01. It is refused on Dask.
         """
         values = counts_column(counts, rows=self.rows, missing=True)
         shortcuts = self._shortcuts
-        is_large = self.rows * self.width > log_scores.LARGE_TABLE
+        is_large = self.rows * self._width > LARGE_TABLE
         if is_large and shortcuts and not shortcuts.nodes:
-            logs = log_scores.in_passes(shortcuts.at_draws, self.width, values)
+            logs = in_passes(shortcuts.at_draws, self._width, values)
         else:
-            logs = self._map_rows(lambda c, at: log_scores.log_mixture(c, values[at]))[:, 0]
+            logs = self._map_rows(lambda c, at: log_mixture(c, values[at]))[:, 0]
         return np.where(np.isnan(values), np.nan, logs)
 
     def cdf(self, k: Any) -> Array:
+        """P(count ≤ k) in each row, for a number or a sequence `k`."""
         return self._at_each(lambda c, count: _tail(c, count, upper=False), arguments(k, "k"))
 
     def sf(self, k: Any) -> Array:
-        """P(count > k)."""
+        """P(count > k) in each row, for a number or a sequence `k`."""
         return self._at_each(lambda c, count: _tail(c, count, upper=True), arguments(k, "k"))
 
     def ppf(self, q: Any) -> Array:
-        """The smallest count whose cdf reaches q."""
-        levels = arguments(q, "q")
-        if np.any((levels < 0) | (levels > 1)):
-            raise InputError("q must lie between 0 and 1.")
-        return self._table(quantiles, levels)
+        """The smallest count of each row whose cdf reaches `q`, a probability or a sequence."""
+        return self._table(quantiles, probabilities(q))
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """The (lower, upper) ends, each of shape (rows,), of equal-tailed intervals at `level`."""
         lower, upper = self.ppf(tail_probabilities(level)).T
         return lower, upper
 
     def summary(self, *, level: float = 0.95) -> pd.DataFrame:
-        """By position: each row's `mean`, `sd`, `lower`, `upper` and `p_zero`."""
+        """Each row's mean, SD, interval and chance of a zero.
+
+        Parameters
+        ----------
+        level : float
+            The probability inside each equal-tailed interval.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by position, with `mean`, `sd`, `lower`, `upper` and `p_zero`.
+        """
         lower, upper = self.interval(level)
         columns = {"mean": self.mean(), "sd": self.std(), "lower": lower, "upper": upper}
         return pd.DataFrame(columns | {"p_zero": self.pmf(0)})
 
     @numerical
     def rvs(self, size: int | None = None, seed: Seed = None) -> Array:
-        """Simulated counts; each column is one joint draw for all rows."""
+        """Simulated counts. Each column is one joint draw for all the rows.
+
+        Parameters
+        ----------
+        size : int, optional
+            The number of draws for each row.
+        seed : int or numpy.random.Generator, optional
+            The same seed gives the same draws.
+
+        Returns
+        -------
+        ndarray
+            Of shape (rows,), or (rows, size) if `size` is given.
+        """
         rng = generator(seed)
         return self._rvs(size, rng, rng)
 
@@ -163,29 +205,26 @@ class CountDistribution:
         self, size: int | None, shared: np.random.Generator, own: np.random.Generator
     ) -> Array:
         """`shared` chooses the parameter draws, which the parts of one table have in common."""
-        count = 1 if size is None else check_whole("size", size)
-        check_limit("values", self.rows * count, 1e9, "Ask for fewer draws at a time.")
-        draws = self._simulate(np.arange(self.rows), shared.integers(self.width, size=count), own)
+        count = draw_count(size, self.rows)
+        draws = self._simulate(np.arange(self.rows), shared.integers(self._width, size=count), own)
         draws = draws.astype(np.int64) if np.all(draws < 2.0**63) else draws
         return draws[:, 0] if size is None else draws
 
     @property
     def _jointly(self) -> Callable[[Array], Components]:
         """The same as `components` for each row alone; together, new groups' rows differ."""
-        return self._shortcuts.at_draws(slice(None)) if self._shortcuts else self.components
+        return self._shortcuts.at_draws(slice(None)) if self._shortcuts else self._components
 
     def _simulate(self, positions: Array, common: Array, rng: np.random.Generator) -> Array:
-        if self._shortcuts and len(common) <= self.width:
-            components, blocks = (
-                self._shortcuts.at_draws(common),
-                slices(len(positions), 65_536 // len(common)),
-            )
+        if self._shortcuts and len(common) <= self._width:
+            components = self._shortcuts.at_draws(common)
+            blocks = slices(len(positions), _SAMPLED_VALUES // len(common))
             return np.concatenate([components(positions[part]).sample(rng) for part in blocks])
         draws = []
-        for part in slices(len(positions), 262_144 // max(self.width, len(common))):
+        for part in slices(len(positions), BLOCK_VALUES // max(self._width, len(common))):
             c = self._jointly(positions[part])
             chosen = np.broadcast_to(common, (len(c.mean), len(common)))
-            if not self.shared:
+            if not self._shared:
                 weights = np.broadcast_to(1.0 if c.weights is None else c.weights, c.mean.shape)
                 edges = np.cumsum(weights, axis=1)
                 uniform = rng.random(chosen.shape) * edges[:, -1:]
@@ -202,14 +241,19 @@ class CountDistribution:
         """
         return self if self.rows == 1 and self._repeats is None else total(Shards(self))
 
+    def _addends(self) -> Addends:
+        repeats = np.ones(self.rows) if self._repeats is None else self._repeats
+        return Addends(repeats, self._width, self._shared, self._jointly, self.std, self._simulate)
+
     def __repr__(self) -> str:
         return f"Predictive distribution of {self.rows:,} count{'s' * (self.rows != 1)}"
 
 
 def total(parts: Shards[CountDistribution]) -> CountDistribution:
-    summed = totals.components(parts)
-    width, shared = summed.mean.shape[1], summed.weights is None
-    return CountDistribution(partial(_only_row, summed), 1, width, shared)
+    """The distribution of the sum of all the parts' rows."""
+    summed = total_components(parts.derive(CountDistribution._addends))
+    is_shared = summed.weights is None
+    return CountDistribution(partial(_only_row, summed), 1, summed.mean.shape[1], is_shared)
 
 
 def _only_row(components: Components, _: Array) -> Components:

@@ -12,7 +12,7 @@ from countbayes.numerics import Array, Seed, generator
 from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import numerical
 from countbayes.predictive.distribution import CountDistribution, total
-from countbayes.tables.frames import is_dask
+from countbayes.tables.frames import refuse_dask
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,11 +23,11 @@ class LazyDistribution:
     """Each partition's row labels and distribution."""
 
     def _call(self, method: str, *points: Any, **options: Any) -> Any:
-        if is_dask(*points):
-            raise InputError(
-                f"{method}() takes a number or a short sequence, each entry of which is applied "
-                "to every row. It cannot take a Dask series."
-            )
+        refuse_dask(
+            f"{method}() takes a number or a short sequence, each entry of which is applied "
+            "to every row. It cannot take a Dask series.",
+            *points,
+        )
 
         def call(part: tuple[pd.Index, Any]) -> Any:
             return _labelled(getattr(part[1], method)(*points, **options), part[0], method, *points)
@@ -35,21 +35,27 @@ class LazyDistribution:
         return self._parts.table(call)
 
     def mean(self) -> Any:
+        """The mean of each row."""
         return self._call("mean")
 
     def std(self) -> Any:
+        """The SD of each row."""
         return self._call("std")
 
     def cdf(self, at: Any, **options: Any) -> Any:
+        """Each row's probability of a value of at most `at`."""
         return self._call("cdf", at, **options)
 
     def sf(self, at: Any) -> Any:
+        """Each row's probability of a value above `at`."""
         return self._call("sf", at)
 
     def ppf(self, q: Any) -> Any:
+        """Each row's quantiles at the probabilities `q`."""
         return self._call("ppf", q)
 
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
+        """The (lower, upper) ends of each row's equal-tailed interval."""
         both = self.ppf(tail_probabilities(level))
         lower, upper = both.columns
         return both[lower].rename("lower"), both[upper].rename("upper")
@@ -74,7 +80,10 @@ class LazyDistribution:
 
 
 class LazyCounts(LazyDistribution):
+    """The distribution of each future count in a Dask frame."""
+
     def pmf(self, k: Any) -> Any:
+        """P(count = k) in each row."""
         return self._call("pmf", k)
 
     def log_probability(self, counts: Any) -> Any:
@@ -85,6 +94,7 @@ class LazyCounts(LazyDistribution):
         )
 
     def summary(self, *, level: float = 0.95) -> Any:
+        """The table of `CountDistribution.summary`, as a lazy frame with the rows' labels."""
         return self._parts.table(lambda part: part[1].summary(level=level).set_axis(part[0]))
 
     @numerical

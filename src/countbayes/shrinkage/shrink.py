@@ -1,6 +1,6 @@
 """`shrink`: estimate many Poisson rates at once."""
 
-from typing import Any
+from typing import Any, cast, overload
 
 import numpy as np
 
@@ -8,11 +8,11 @@ from countbayes.errors import InputError, check_between, warn
 from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import numerical
 from countbayes.shrinkage.data.names import ColumnNames
-from countbayes.shrinkage.data.rows import Collapsed, Rows, Truncation
+from countbayes.shrinkage.data.rows import Collapsed, RateRows, Truncation
 from countbayes.shrinkage.data.sample import Sample
 from countbayes.shrinkage.model.mixture import GammaMixture
 from countbayes.shrinkage.priors import Auto, RatePrior, resolve
-from countbayes.shrinkage.priors.base import Problem
+from countbayes.shrinkage.priors.base import PriorProblem
 from countbayes.shrinkage.priors.fixed import Fixed
 from countbayes.shrinkage.results.fit import ShrinkageFit
 from countbayes.shrinkage.results.partitioned import PartitionedFit
@@ -25,12 +25,33 @@ from countbayes.tables.columns import (
     row_labels,
     weights_column,
 )
-from countbayes.tables.dask_input import split_series
+from countbayes.tables.dask_input import DaskCollection, split_series
 from countbayes.tables.files.cells import looks_numeric
-from countbayes.tables.frames import is_dask
 from countbayes.tables.partitions import Partitions
 
 
+@overload
+def shrink(
+    counts: DaskCollection,
+    exposure: Any = ...,
+    *,
+    prior: str | RatePrior | GammaMixture = ...,
+    weights: Any = ...,
+    truncated: Truncation | None = ...,
+    reference: float | None = ...,
+    start: ShrinkageFit | GammaMixture | None = ...,
+) -> PartitionedFit: ...
+@overload
+def shrink(
+    counts: Any,
+    exposure: Any = ...,
+    *,
+    prior: str | RatePrior | GammaMixture = ...,
+    weights: Any = ...,
+    truncated: Truncation | None = ...,
+    reference: float | None = ...,
+    start: ShrinkageFit | GammaMixture | None = ...,
+) -> ShrinkageFit: ...
 @numerical
 def shrink(
     counts: Any,
@@ -41,15 +62,46 @@ def shrink(
     truncated: Truncation | None = None,
     reference: float | None = None,
     start: ShrinkageFit | GammaMixture | None = None,
-) -> ShrinkageFit:
-    """Fit count_i ~ Poisson(exposure_i · rate_i), rate_i ~ g, with g learned from all the rows.
+) -> ShrinkageFit | PartitionedFit:
+    """Estimate many Poisson rates at once, by empirical Bayes.
 
-    `prior` names the family of g, or fixes it. `weights` count repeated rows. `truncated` says
-    whether rows with a zero count were never recorded; if it is not given, counts that lack their
-    zeros are refused. With "components" each gamma is truncated on its own, as DuMouchel does.
-    `reference` is the rate that reports and plots compare with, by default the population's.
-    `start` is an earlier fit or prior to start the search from. Given Dask series, the rows stay
-    on their workers and results for each row are lazy.
+    The model is count_i ~ Poisson(exposure_i · rate_i) with rate_i ~ g. The prior g is learned from
+    all the rows, and each row's rate gets its posterior under g.
+
+    Parameters
+    ----------
+    counts : array or Dask series, shape (rows,)
+        The events of each row. The labels of a pandas series label the results.
+    exposure : float, array or Dask series, shape (rows,)
+        The time or population at risk, or the expected count. One number serves for all the rows. A
+        pandas series is matched by its row labels.
+    prior : str, RatePrior or GammaMixture
+        The family of g: "auto", "gamma", "point_gamma", "two_gamma", "exponential_mixture",
+        "unimodal", "npmle", or an object from `cb.rate_priors`. A `cb.GammaMixture` is used as it
+        is, and nothing is fitted.
+    weights : array, shape (rows,), optional
+        How many times each row is repeated.
+    truncated : bool or "components", optional
+        Whether rows with a zero count were never recorded. If it is not given, counts that plainly
+        lack their zeros are refused. "components" truncates each gamma on its own, as DuMouchel and
+        openEBGM do.
+    reference : float, optional
+        The rate that reports and plots compare with. By default it is the population's.
+    start : ShrinkageFit or GammaMixture, optional
+        An earlier fit or prior to start the search from.
+
+    Returns
+    -------
+    ShrinkageFit or PartitionedFit
+        Dask series give a `PartitionedFit`, whose rows stay on their workers and whose results for
+        each row are lazy.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> fit = cb.shrink([0, 1, 2, 4, 7, 12], exposure=2, prior="gamma")
+    >>> fit.summary()["estimate"].round(1).tolist()
+    [0.5, 0.9, 1.2, 2.0, 3.2, 5.2]
     """
     family = resolve(prior)
     truncated = checked_truncation(truncated, family)
@@ -62,13 +114,13 @@ def shrink(
         raise InputError("start must be an earlier fit or a GammaMixture, such as fit.prior.")
     sample = Sample.of(units.derive(Collapsed.informative))
     found = family.estimate(
-        Problem(sample, truncated or False, None if start is None else start.as_gammas())
+        PriorProblem(sample, truncated or False, None if start is None else start._as_gammas())
     )
     if truncated is None and not isinstance(family, Fixed):
         refuse_lost_zeros(sample, _name(counts), found if isinstance(family, Auto) else None)
     names = ColumnNames.of(counts, exposure)
-    parts = units.derive(ShrinkageFit.of, family.name, found, truncated or False, reference, names)
-    fit: ShrinkageFit = whole(parts)
+    parts = units.derive(ShrinkageFit._of, family.name, found, truncated or False, reference, names)
+    fit: ShrinkageFit | PartitionedFit = whole(parts)
     if not fit.converged:
         other = "'gamma'" if isinstance(family, Auto) else "the default"
         warn(f"The {family.name} prior did not converge. Try another prior, such as {other}.")
@@ -103,17 +155,16 @@ def _refuse_other_calls(counts: Any, exposure: Any) -> None:
 
 def whole(parts: Shards[Any]) -> Any:
     """The one fit, or the fit of all the partitions."""
-    return PartitionedFit(parts) if isinstance(parts, Partitions) else parts.only()
+    return parts.only() if parts.is_local else PartitionedFit(cast("Partitions[Any]", parts))
 
 
 def unit_shards(counts: Any, exposure: Any, weights: Any, truncated: bool) -> Shards[Collapsed]:
-    columns = {"counts": counts, "exposure": exposure, "weights": weights}
-    if is_dask(*columns.values()):
-        return split_series(**columns).derive(_checked, truncated)
-    units = _checked(columns, truncated)
-    if not units.rows.size:
+    """The checked rows, in memory or in partitions."""
+    columns = split_series(counts=counts, exposure=exposure, weights=weights)
+    units = columns.derive(_checked, truncated)
+    if units.is_local and not units.only().rows.size:
         raise InputError(f"Column {_name(counts)!r} is empty. Give at least one row.")
-    return Shards(units)
+    return units
 
 
 def _name(counts: Any) -> str:
@@ -134,4 +185,4 @@ def _checked(given: dict[str, Any], truncated: bool) -> Collapsed:
     weights = (
         np.ones(len(counts)) if weights is None else weights_column(weights, len(counts), named)
     )
-    return Collapsed.of(Rows(counts, exposure, weights), labels)
+    return Collapsed.of(RateRows(counts, exposure, weights), labels)

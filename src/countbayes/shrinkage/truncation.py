@@ -9,7 +9,7 @@ from countbayes.shrinkage.data.rows import COMPONENTS, Truncation
 from countbayes.shrinkage.data.sample import Sample
 from countbayes.shrinkage.model.likelihood import log_marginal
 from countbayes.shrinkage.priors import Auto, RatePrior
-from countbayes.shrinkage.priors.base import Estimate, Problem
+from countbayes.shrinkage.priors.base import PriorEstimate, PriorProblem
 from countbayes.shrinkage.priors.fixed import Fixed
 
 _MOST_MISSING_ZEROS = 9.0
@@ -23,7 +23,7 @@ def checked_truncation(truncated: Any, family: RatePrior) -> Truncation | None:
     if truncated is None:
         return None
     if isinstance(truncated, str) and truncated == COMPONENTS:
-        has_zero = isinstance(family, Fixed) and not family.prior.as_gammas().means.all()
+        has_zero = isinstance(family, Fixed) and not family.prior._as_gammas().means.all()
         if has_zero or not family.allows_truncated_components:
             raise InputError(
                 "truncated='components' is DuMouchel's model: it needs prior='two_gamma' "
@@ -41,7 +41,7 @@ def checked_truncation(truncated: Any, family: RatePrior) -> Truncation | None:
     return bool(truncated)
 
 
-def refuse_lost_zeros(sample: Sample, name: str, default: Estimate | None = None) -> None:
+def refuse_lost_zeros(sample: Sample, name: str, default: PriorEstimate | None = None) -> None:
     """Refuse counts with no zeros where many are expected. `default` is the default prior's fit.
 
     A rigid family may expect zeros only because it fits badly, so the default is the judge.
@@ -49,9 +49,9 @@ def refuse_lost_zeros(sample: Sample, name: str, default: Estimate | None = None
     smallest = min(sample.shards.map(lambda rows: rows.counts.min(initial=np.inf)))
     if not 1 <= smallest <= _LOW_COUNT:
         return
-    prior = (default or Auto().estimate(Problem(sample))).prior
+    prior = (default or Auto().estimate(PriorProblem(sample))).prior
     _, exposure, weights = prior.trend.applied(sample.sketch)
-    zeros = weights @ np.exp(log_marginal(prior.as_gammas(), 0 * exposure, exposure))
+    zeros = weights @ np.exp(log_marginal(prior._as_gammas(), 0 * exposure, exposure))
     if zeros > _MOST_MISSING_ZEROS:
         allowed = "say so with truncated=True (--truncated)"
         cure = allowed if smallest == 1 else f"add the rows with counts under {smallest:g}"

@@ -1,14 +1,23 @@
 """A user's Dask frames, series and arrays, checked and turned into partitions."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from countbayes.errors import InputError
-from countbayes.tables.frames import as_frame, column, is_dask
+from countbayes.numerics import Array
+from countbayes.numerics.shards import Shards
+from countbayes.tables.frames import as_frame, column, column_names, is_dask
 from countbayes.tables.partitions import Partitions
+
+
+class DaskCollection(Protocol):
+    """A Dask frame, series or array, for annotations that must not import Dask."""
+
+    def __dask_graph__(self) -> Any: ...
 
 
 def header(data: Any) -> pd.DataFrame:
@@ -19,6 +28,22 @@ def header(data: Any) -> pd.DataFrame:
             "Make one with dask.dataframe, or pass the data's .compute()."
         )
     return as_frame(data._meta)
+
+
+def table_names(data: Any) -> list[str]:
+    """The names of a table's columns, in memory or on Dask."""
+    return list(header(data)) if is_dask(data) else column_names(data)
+
+
+def distinct_rows(data: Any, names: Sequence[str]) -> pd.DataFrame:
+    """The combinations of those columns that lack no value, in this process."""
+    rows = with_columns(data, names)[list(names)].dropna().drop_duplicates()
+    return rows.compute() if is_dask(data) else rows
+
+
+def with_columns(data: Any, names: Sequence[str]) -> Any:
+    """A Dask frame as it is, and any other table as a pandas frame with at least those columns."""
+    return data if is_dask(data) else as_frame(data, names)
 
 
 def split(
@@ -89,8 +114,13 @@ def _unmatched(option: str) -> InputError:
     )
 
 
-def split_series(**columns: Any) -> Partitions[dict[str, Any]]:
-    """Shards of the columns: Dask series or vectors, and after the first, also numbers."""
+def split_series(**columns: Any) -> Shards[dict[str, Any]]:
+    """Shards of the columns, which are one shard if none of them lies on Dask.
+
+    Otherwise they are Dask series or vectors, and after the first, also numbers.
+    """
+    if not is_dask(*columns.values()):
+        return Shards(columns)
     columns = {name: _as_series(values) for name, values in columns.items()}
     name, first = next(iter(columns.items()))
     if not is_dask(first) or not isinstance(first._meta, pd.Series):
@@ -105,8 +135,10 @@ def _as_series(values: Any) -> Any:
     return values.to_dask_dataframe() if is_vector else values
 
 
-def column_blocks(matrix: Any) -> Partitions[tuple[Any, int]]:
-    """Shards of (some whole columns of a Dask array, the first one's position)."""
+def column_blocks(matrix: Any) -> Shards[tuple[Any, int]]:
+    """Shards of (some whole columns, the first one's position); one, unless it is a Dask array."""
+    if not is_dask(matrix):
+        return Shards((matrix, 0))
     if not hasattr(matrix, "rechunk") or matrix.ndim != 2 or not np.prod(matrix.shape) > 0:
         raise InputError(
             "With Dask, the matrix must be an array with known, positive numbers of rows and "
@@ -118,6 +150,19 @@ def column_blocks(matrix: Any) -> Partitions[tuple[Any, int]]:
         matrix = matrix.rechunk((-1, width), method="tasks")
     starts = np.cumsum([0, *matrix.chunks[1]]).tolist()
     return Partitions(matrix, list(matrix.to_delayed().ravel())).paired(starts)
+
+
+def lazy_column(matrix: Any, column: int, exposure: Array) -> tuple[Any, Any]:
+    """A Dask array's column and the exposure, as two series of one frame."""
+    import dask.array as da
+
+    def dense(block: Any) -> Array:
+        return np.asarray(block.toarray() if sparse.issparse(block) else block, dtype=float)
+
+    counts = matrix[:, column : column + 1].map_blocks(dense, meta=np.empty((0, 0)))
+    both = da.hstack([counts, da.from_array(exposure[:, None], counts.chunks)]).rechunk({1: -1})
+    frame = both.to_dask_dataframe(columns=["counts", "exposure"])
+    return frame["counts"], frame["exposure"]
 
 
 class _Added(NamedTuple):

@@ -18,6 +18,12 @@ def is_dask(*values: Any) -> bool:
     return any(_library(value) == "dask" for value in values)
 
 
+def refuse_dask(message: str, *values: Any) -> None:
+    """Raise an `InputError` with this message if any of the values is a Dask collection."""
+    if is_dask(*values):
+        raise InputError(message)
+
+
 def column_names(data: Any) -> list[str]:
     """The names that `as_frame` would give a table's columns. No values are read."""
     if isinstance(data, pd.DataFrame | pd.Series | Mapping):

@@ -15,7 +15,7 @@ from countbayes.shrinkage.averaging.hyperprior import FLATTEST, Hyperprior
 from countbayes.shrinkage.averaging.starts import with_one_more
 from countbayes.shrinkage.data.compression import Compressed
 from countbayes.shrinkage.model.gammas import Gammas
-from countbayes.shrinkage.model.parametric import Model, moment_start
+from countbayes.shrinkage.model.parametric import MixtureModel, moment_start
 
 _MOST_GAMMAS = 8
 """Rates that need more are served by the smooth densities, or are too precise to need a prior."""
@@ -31,7 +31,7 @@ _SAME_GAMMA = 0.01
 class Mode(NamedTuple):
     """A peak of a model's posterior, with its evidence by Laplace's formula."""
 
-    model: Model
+    model: MixtureModel
     point: Array
     curvature: Array
     log_evidence: float
@@ -53,7 +53,7 @@ class Mode(NamedTuple):
         return Candidate(gammas.blurred(MEAN_DOUBT * variances), self.log_evidence, self.converged)
 
 
-def modes(model: Model, data: Compressed, starts: list[Gammas]) -> list[Mode]:
+def modes(model: MixtureModel, data: Compressed, starts: list[Gammas]) -> list[Mode]:
     """The distinct peaks that the starts lead to, the highest first."""
     points = np.array([model.point(start) for start in starts])
     found = model.climb(data.rows, points, Hyperprior(model, data.sharpest), EVIDENCE_TOLERANCE)
@@ -71,13 +71,13 @@ def modes(model: Model, data: Compressed, starts: list[Gammas]) -> list[Mode]:
     ]
 
 
-def _are_apart(model: Model, point: Array) -> bool:
+def _are_apart(model: MixtureModel, point: Array) -> bool:
     """Twin gammas are the smaller model again, and their evidence would count it twice."""
     places = np.column_stack([model.log_means(point), model.log_shapes(point)])
     return bool(pdist(places).min(initial=np.inf) > _SAME_GAMMA)
 
 
-def grown(model: Model, data: Compressed, starts: list[Gammas] | None = None) -> list[Mode]:
+def grown(model: MixtureModel, data: Compressed, starts: list[Gammas] | None = None) -> list[Mode]:
     """The modes of a `model` of one gamma, and then of each model with one more."""
     if starts is None:
         starts = [model.gammas(moment_start(model.trend.applied(data.rows)))]

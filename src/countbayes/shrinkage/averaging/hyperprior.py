@@ -12,7 +12,7 @@ from scipy.special import betaln, expit, gammaln, log_expit
 
 from countbayes.inference.newton import Derivatives
 from countbayes.numerics import Array
-from countbayes.shrinkage.model.parametric import Model
+from countbayes.shrinkage.model.parametric import MixtureModel
 
 
 class SkewLogistic(NamedTuple):
@@ -57,7 +57,7 @@ FLATTEST = 0.15
 class Hyperprior:
     """The log density of a model's points. Shapes are held to about `sharpest`."""
 
-    model: Model
+    model: MixtureModel
     sharpest: float = np.inf
 
     def __call__(self, points: Array) -> Derivatives:

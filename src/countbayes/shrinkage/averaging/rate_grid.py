@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from countbayes.numerics import Array
-from countbayes.shrinkage.data.rows import Rows
+from countbayes.shrinkage.data.rows import RateRows
 from countbayes.shrinkage.model.gammas import Gammas
 
 GRID_SIZE = 40
@@ -34,7 +34,7 @@ class RateGrid(NamedTuple):
     places: Array
 
     @classmethod
-    def logarithmic(cls, rows: Rows, single: Gammas) -> "RateGrid":
+    def logarithmic(cls, rows: RateRows, single: Gammas) -> "RateGrid":
         """Evenly spaced in log rate, for a long right tail. `single` is the best one gamma."""
         mean, width = _mean_and_width(single)
         log_rates = np.log(_steadied_rates(rows, mean))
@@ -52,7 +52,7 @@ class RateGrid(NamedTuple):
         return cls(means, shapes, (logs - np.log(mean)) / width)
 
     @classmethod
-    def linear(cls, rows: Rows, single: Gammas) -> "RateGrid":
+    def linear(cls, rows: RateRows, single: Gammas) -> "RateGrid":
         """Evenly spaced in the rate, for a short right tail. `single` is the best one gamma."""
         mean, width = _mean_and_width(single)
         rates = _steadied_rates(rows, mean)
@@ -69,6 +69,6 @@ def _mean_and_width(single: Gammas) -> tuple[float, float]:
     return single.means[0], min(single.shapes[0] ** -0.5, _WIDEST)
 
 
-def _steadied_rates(rows: Rows, mean: float) -> Array:
+def _steadied_rates(rows: RateRows, mean: float) -> Array:
     """Raw rates with half an event at the mean rate added, so that none is 0 or wild."""
     return np.asarray((rows.counts + 0.5) / (rows.exposure + 0.5 / mean))

@@ -11,7 +11,7 @@ from countbayes.inference.newton import Derivatives, Maximum, maximise_each
 from countbayes.numerics import Array
 from countbayes.shrinkage.averaging.candidate import EVIDENCE_TOLERANCE, MEAN_DOUBT, Candidate
 from countbayes.shrinkage.averaging.rate_grid import GRID_SIZE, RateGrid
-from countbayes.shrinkage.data.rows import Rows
+from countbayes.shrinkage.data.rows import RateRows
 from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.likelihood import positive_table, scaled_likelihoods
 
@@ -27,7 +27,7 @@ _MOST_STEPS = 60
 """A grid that suits the rates needs under half as many. One that does not has no evidence."""
 
 
-def smooth_densities(rows: Rows, single: Gammas, truncated: bool) -> list[Candidate]:
+def smooth_densities(rows: RateRows, single: Gammas, truncated: bool) -> list[Candidate]:
     """One for each grid. `single` is the best one gamma, which sets their centre and scale."""
     _, (mean,), (shape,) = single
     mean_information = rows.weights @ (1 / (1 / (mean * rows.exposure) + 1 / shape))
@@ -40,7 +40,7 @@ def smooth_densities(rows: Rows, single: Gammas, truncated: bool) -> list[Candid
     ]
 
 
-def _fitted(grid: RateGrid, rows: Rows, truncated: bool) -> Candidate:
+def _fitted(grid: RateGrid, rows: RateRows, truncated: bool) -> Candidate:
     """The grid's weights, averaged over the roughnesses by Laplace's formula."""
     roots = _precision_roots(grid.places)
     table, peaks = scaled_likelihoods(rows, grid.means, grid.shapes)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from countbayes.shrinkage.data.rows import Rows
+from countbayes.shrinkage.data.rows import RateRows
 from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.likelihood import (
     log_likelihoods,
@@ -10,7 +10,7 @@ from countbayes.shrinkage.model.likelihood import (
     positive_probability,
     positive_table,
 )
-from countbayes.shrinkage.model.parametric import Model
+from countbayes.shrinkage.model.parametric import MixtureModel
 
 _TRIAL_MEANS = 20
 """A newcomer is tried at this many rates."""
@@ -36,7 +36,7 @@ _ATOM_TRIALS = [(0.1, 0, 1), (0.8, 2, 0.5), (0.8, -2, 0.5), (0.7, 0, 0.2)]
 """The point mass's weight, the gamma's move in SDs, and the factor on its shape."""
 
 
-def with_one_more(gammas: Gammas, model: Model, rows: Rows) -> list[Gammas]:
+def with_one_more(gammas: Gammas, model: MixtureModel, rows: RateRows) -> list[Gammas]:
     """The bulkiest gamma split in two ways; and a new one where the rows most want it."""
     bulkiest = np.argmax(gammas.weights / np.sqrt(gammas.shapes))
     chosen = np.array(gammas.take([bulkiest]))
@@ -58,7 +58,7 @@ def with_atom(single: Gammas, at: float) -> list[Gammas]:
     return starts
 
 
-def _most_wanted(gammas: Gammas, model: Model, rows: Rows) -> tuple[float, Gammas]:
+def _most_wanted(gammas: Gammas, model: MixtureModel, rows: RateRows) -> tuple[float, Gammas]:
     """Of trial gammas across the raw rates, the one that adds most likelihood, with its weight."""
     counts, exposure, row_weights = model.trend.applied(rows)
     rates = (counts + _NUDGE) / exposure

@@ -6,7 +6,7 @@ import numpy as np
 
 from countbayes.numerics import Array
 from countbayes.numerics.shards import Shards
-from countbayes.shrinkage.data.rows import Rows, distinct
+from countbayes.shrinkage.data.rows import RateRows, distinct
 
 _MANY_COUNTS = 2_000
 # Pools a tenth wide reach the largest float.
@@ -21,7 +21,7 @@ _BLUNTEST = 100
 class Compressed(NamedTuple):
     """Rows that stand for many, under gammas whose shape is at most `sharpest`."""
 
-    rows: Rows
+    rows: RateRows
     sharpest: float = np.inf
 
     def scaled(self, factor: Any) -> "Compressed":
@@ -46,7 +46,7 @@ class _Binned(NamedTuple):
     weights: Array
 
 
-def compress(rows: Shards[Rows], sharpest: float, most: int) -> Compressed:
+def compress(rows: Shards[RateRows], sharpest: float, most: int) -> Compressed:
     """About `most` rows at most.
 
     Each bin of (count, log exposure) becomes a two-point Gauss rule, exact for cubics. Bins follow
@@ -72,7 +72,7 @@ def compress(rows: Shards[Rows], sharpest: float, most: int) -> Compressed:
     offsets, weights = _gauss_pairs(binned, keys)
     owner = (keys // stride).astype(np.intp)
     exposure = np.exp(origin + ((keys % stride)[:, None] + offsets) * widths[owner, None])
-    nodes = Rows(np.repeat(levels[owner], 2), exposure.ravel(), weights.ravel()).informative()
+    nodes = RateRows(np.repeat(levels[owner], 2), exposure.ravel(), weights.ravel()).informative()
     return Compressed(nodes, sharpest if sharpest < levels.max() else np.inf)
 
 
@@ -80,7 +80,7 @@ def _union(parts: list[Array]) -> Array:
     return np.unique(np.concatenate(parts))
 
 
-def _grouped(rows: Shards[Rows], most: int) -> tuple[Array, Shards[_Placed]]:
+def _grouped(rows: Shards[RateRows], most: int) -> tuple[Array, Shards[_Placed]]:
     """Each group's count, and the rows placed in the groups."""
     counted = rows.derive(lambda part: (part, *distinct(part.counts)))
     levels = counted.reduce(
@@ -95,7 +95,7 @@ def _grouped(rows: Shards[Rows], most: int) -> tuple[Array, Shards[_Placed]]:
     return levels, pooled.derive(_by_pool, levels, np.cumsum(weights > 0) - 1)
 
 
-def _by_count(counted: tuple[Rows, Array, Array], levels: Array) -> _Placed:
+def _by_count(counted: tuple[RateRows, Array, Array], levels: Array) -> _Placed:
     rows, own, places = counted
     group = places if len(own) == len(levels) else np.searchsorted(levels, own)[places]
     return _Placed(group, np.log(rows.exposure), rows.weights)
@@ -105,12 +105,12 @@ def _pool(counts: Array) -> Array:
     return np.asarray(np.ceil(10 * np.log1p(counts / 2)).astype(np.intp))
 
 
-def _pool_totals(pooled: tuple[Rows, Array]) -> list[Array]:
+def _pool_totals(pooled: tuple[RateRows, Array]) -> list[Array]:
     (counts, _, weights), pool = pooled
     return [np.bincount(pool, weights, _POOLS), np.bincount(pool, weights * counts, _POOLS)]
 
 
-def _by_pool(pooled: tuple[Rows, Array], levels: Array, groups: Array) -> _Placed:
+def _by_pool(pooled: tuple[RateRows, Array], levels: Array, groups: Array) -> _Placed:
     (counts, exposure, weights), group = pooled[0], groups[pooled[1]]
     position = np.log(exposure) + np.log((levels[group] + 1e-9) / (counts + 1e-9))
     return _Placed(group, position, weights)

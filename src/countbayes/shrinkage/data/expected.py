@@ -17,7 +17,7 @@ from countbayes.tables.columns import (
     refuse_rows,
 )
 from countbayes.tables.files.cells import whole_if_possible
-from countbayes.tables.frames import as_frame, column_names, is_dask
+from countbayes.tables.frames import as_frame, column_names, refuse_dask
 from countbayes.tables.grouping import learn_levels
 
 Columns = str | Sequence[str]
@@ -47,6 +47,21 @@ def expected_counts(
     DataFrame
         A row for each unit, sorted by label, with its `count` and its `expected` count. The two
         columns have the same total.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> data = {
+    ...     "town": ["A", "A", "B", "B"],
+    ...     "age": ["young", "old", "young", "old"],
+    ...     "cases": [1, 9, 3, 1],
+    ...     "people": [100, 400, 300, 100],
+    ... }
+    >>> cb.expected_counts(data, count="cases", exposure="people", strata="age", by="town")
+          count  expected
+    town
+    A        10       9.0
+    B         4       5.0
     """
     frame, roles = _table(data, {"count": count, "exposure": exposure}, strata=strata, by=by)
     counts = counts_column(frame[count], count, frame.index)
@@ -88,6 +103,17 @@ def pair_counts(
     DataFrame
         A row for each pair that was reported, indexed by `first` and `second`, with its `count` and
         its `expected` count. No count is 0, so shrink them as truncated.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> reports = {"id": [1, 2, 3, 4], "drug": list("AABB"), "event": list("xxxy")}
+    >>> cb.pair_counts(reports, report="id", first="drug", second="event")
+                count  expected
+    drug event
+    A    x          2       1.5
+    B    x          1       1.5
+         y          1       0.5
     """
     single = {"report": report, "first": first, "second": second}
     frame, roles = _table(reports, single, **({"strata": strata} if strata is not None else {}))
@@ -120,8 +146,7 @@ def _table(
     roles = {option: [name] for option, name in single.items()}
     for option, names in several.items():
         roles[option] = list(names) if isinstance(names, list | tuple) else [names]
-    if is_dask(data):
-        raise InputError("Expected counts cannot be made on Dask. Pass the data's .compute().")
+    refuse_dask("Expected counts cannot be made on Dask. Pass the data's .compute().", data)
     known = column_names(data)
     uses: dict[str, str] = {}
     for option, names in roles.items():

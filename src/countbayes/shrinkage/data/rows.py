@@ -12,25 +12,31 @@ Truncation = bool | Literal["components"]
 COMPONENTS: Literal["components"] = "components"
 
 
-class Rows(NamedTuple):
-    """The last axis runs over rows; a first axis, where present, over separate problems."""
+class RateRows(NamedTuple):
+    """Counts with their exposure and weights.
+
+    The last axis runs over rows. A first axis, where present, runs over separate problems.
+    """
 
     counts: Array
     exposure: Array
     weights: Array
 
     @classmethod
-    def joined(cls, parts: "list[Rows]") -> "Rows":
+    def joined(cls, parts: "list[RateRows]") -> "RateRows":
+        """The rows of all the parts, in order."""
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     @property
     def size(self) -> int:
+        """The number of rows."""
         return int(self.counts.shape[-1])
 
-    def take(self, chosen: Array | slice) -> "Rows":
-        return Rows(*(column[..., chosen] for column in self))
+    def take(self, chosen: Array | slice) -> "RateRows":
+        """Some of the rows."""
+        return RateRows(*(column[..., chosen] for column in self))
 
-    def informative(self) -> "Rows":
+    def informative(self) -> "RateRows":
         """The rows that say something about the prior."""
         useful = self.is_informative()
         return self if useful.all() else self.take(useful)
@@ -47,6 +53,7 @@ class Rows(NamedTuple):
         )
 
     def quantiles(self, values: Array, levels: Array | list[float]) -> Array:
+        """The weighted quantiles of one value for each row."""
         return np.asarray(np.quantile(values, levels, weights=self.weights, method="inverted_cdf"))
 
 
@@ -62,12 +69,12 @@ def distinct(values: Array) -> tuple[Array, Array]:
     return levels, places.reshape(values.shape)
 
 
-def collapse(rows: Rows) -> tuple[Rows, Array]:
+def collapse(rows: RateRows) -> tuple[RateRows, Array]:
     """Distinct rows sorted by count, then exposure, and each input row's place among them."""
     levels, places = distinct(rows.counts)
     if not rows.size or rows.exposure.min() == rows.exposure.max():
         exposure = rows.exposure[:1].repeat(len(levels))
-        return Rows(levels, exposure, np.bincount(places, rows.weights)), places
+        return RateRows(levels, exposure, np.bincount(places, rows.weights)), places
     order = np.argsort(rows.exposure)
     # Narrow integers get NumPy's radix sort, several times faster than a lexicographic one.
     order = order[np.argsort(places.astype(np.min_scalar_type(len(levels)))[order], kind="stable")]
@@ -75,26 +82,28 @@ def collapse(rows: Rows) -> tuple[Rows, Array]:
     first = np.ones(rows.size, dtype=bool)
     first[1:] = (counts[1:] != counts[:-1]) | (exposure[1:] != exposure[:-1])
     places[order] = first.cumsum() - 1
-    return Rows(counts[first], exposure[first], np.bincount(places, rows.weights)), places
+    return RateRows(counts[first], exposure[first], np.bincount(places, rows.weights)), places
 
 
 class Collapsed(NamedTuple):
     """Checked rows with their labels; the distinct ones; and each row's place among those."""
 
-    rows: Rows
+    rows: RateRows
     labels: pd.Index | None
-    distinct: Rows
+    distinct: RateRows
     places: Array
     shape_factors: Array | None = None
     """What each row multiplies the prior's shapes by. Rows that have these are all distinct."""
 
     @classmethod
     def of(
-        cls, rows: Rows, labels: pd.Index | None = None, shape_factors: Array | None = None
+        cls, rows: RateRows, labels: pd.Index | None = None, shape_factors: Array | None = None
     ) -> "Collapsed":
+        """Find the distinct ones among checked rows."""
         if shape_factors is None:
             return cls(rows, labels, *collapse(rows))
         return cls(rows, labels, rows, np.arange(rows.size), shape_factors)
 
-    def informative(self) -> Rows:
+    def informative(self) -> RateRows:
+        """The distinct rows that say something about the prior."""
         return self.distinct.informative()

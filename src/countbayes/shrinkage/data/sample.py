@@ -9,13 +9,15 @@ import numpy as np
 from countbayes.errors import InputError
 from countbayes.numerics.shards import Shards
 from countbayes.shrinkage.data.compression import Compressed, compress
-from countbayes.shrinkage.data.rows import Rows, collapse
+from countbayes.shrinkage.data.rows import RateRows, collapse
 
 FEW_ROWS = 2_000
 """Up to this many distinct rows are never compressed."""
 
 
 class Extremes(NamedTuple):
+    """The ends of the rows' raw rates and exposure."""
+
     lowest_rate: float
     highest_rate: float
     finest_rate: float
@@ -27,11 +29,12 @@ class Extremes(NamedTuple):
 class Sample:
     """Within each shard the rows are distinct, sorted, and of positive exposure and weight."""
 
-    shards: Shards[Rows]
+    shards: Shards[RateRows]
     size: int
 
     @classmethod
-    def of(cls, shards: Shards[Rows]) -> "Sample":
+    def of(cls, shards: Shards[RateRows]) -> "Sample":
+        """From informative rows, which are brought into this process if few are distinct."""
         size, table = shards.reduce(_frequencies, _merge_frequencies)
         if not size:
             raise InputError("No row has both a positive exposure and a positive weight. Give one.")
@@ -40,7 +43,7 @@ class Sample:
             cls(shards.kept(24 * size), size) if table is None else cls(Shards(table), table.size)
         )
 
-    def compressed(self, sharpest: float = np.inf, most: int = 20_000) -> Rows:
+    def compressed(self, sharpest: float = np.inf, most: int = 20_000) -> RateRows:
         """The rows themselves, if they are few."""
         return self.resolved(sharpest, most).rows
 
@@ -57,7 +60,7 @@ class Sample:
         return max(events, 3) / exposure
 
     @cached_property
-    def sketch(self) -> Rows:
+    def sketch(self) -> RateRows:
         """Good enough for a start and a first climb, under any prior."""
         return self.compressed()
 
@@ -70,22 +73,23 @@ class Sample:
 
     @cached_property
     def extremes(self) -> Extremes:
+        """Over all the shards."""
         lowest, highest, finest, exposure = zip(*self.shards.map(_extremes), strict=True)
         return Extremes(min(lowest), max(highest), min(finest), max(exposure))
 
 
-def _frequencies(rows: Rows) -> tuple[int, Rows | None]:
+def _frequencies(rows: RateRows) -> tuple[int, RateRows | None]:
     return rows.size, rows if rows.size <= FEW_ROWS else None
 
 
-def _merge_frequencies(parts: list[tuple[int, Rows | None]]) -> tuple[int, Rows | None]:
+def _merge_frequencies(parts: list[tuple[int, RateRows | None]]) -> tuple[int, RateRows | None]:
     size, tables = sum(size for size, _ in parts), [rows for _, rows in parts if rows is not None]
     if len(tables) < len(parts):
         return size, None
-    return size, _frequencies(collapse(Rows.joined(tables))[0])[1]
+    return size, _frequencies(collapse(RateRows.joined(tables))[0])[1]
 
 
-def _extremes(rows: Rows) -> Extremes:
+def _extremes(rows: RateRows) -> Extremes:
     rates, finest = rows.counts / rows.exposure, np.maximum(rows.counts, 1) / rows.exposure
     lowest, highest = rates.min(initial=np.inf), rates.max(initial=0)
     return Extremes(lowest, highest, finest.min(initial=np.inf), rows.exposure.max(initial=0))

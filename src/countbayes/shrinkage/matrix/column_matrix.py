@@ -8,31 +8,18 @@ from scipy import sparse
 
 from countbayes.errors import InputError, listed
 from countbayes.numerics import Array
-from countbayes.shrinkage.data.rows import Rows
+from countbayes.shrinkage.data.rows import RateRows
 from countbayes.tables import columns as checked
 from countbayes.tables.files.single_cell import Annotated
 from countbayes.tables.frames import column as named_column
 
 
-def column_rows(matrix: Any, column: int, exposure: Array) -> Rows:
+def column_rows(matrix: Any, column: int, exposure: Array) -> RateRows:
     """One CSC column, with its zeros. `exposure` has a value for each row, or for each entry."""
     exposure = exposure if exposure.ndim == 1 else exposure[:, column]
     counts, entries = np.zeros(len(exposure)), slice(*matrix.indptr[column : column + 2])
     counts[matrix.indices[entries]] = matrix.data[entries]
-    return Rows(counts, exposure, np.ones(len(exposure)))
-
-
-def lazy_column(matrix: Any, column: int, exposure: Array) -> tuple[Any, Any]:
-    """A Dask array's column and the exposure, as two series of one frame."""
-    import dask.array as da
-
-    def dense(block: Any) -> Array:
-        return np.asarray(block.toarray() if sparse.issparse(block) else block, dtype=float)
-
-    counts = matrix[:, column : column + 1].map_blocks(dense, meta=np.empty((0, 0)))
-    both = da.hstack([counts, da.from_array(exposure[:, None], counts.chunks)]).rechunk({1: -1})
-    frame = both.to_dask_dataframe(columns=["counts", "exposure"])
-    return frame["counts"], frame["exposure"]
+    return RateRows(counts, exposure, np.ones(len(exposure)))
 
 
 def checked_matrix(matrix: Any) -> tuple[Any, pd.Index, pd.Index | None]:

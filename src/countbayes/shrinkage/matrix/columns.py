@@ -16,7 +16,7 @@ from countbayes.numerics import Array
 from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import numerical, slices, threaded_map
 from countbayes.results import Result
-from countbayes.shrinkage.data.rows import Collapsed, Rows
+from countbayes.shrinkage.data.rows import Collapsed, RateRows
 from countbayes.shrinkage.data.sample import Sample
 from countbayes.shrinkage.matrix.column_matrix import (
     annotated_matrix,
@@ -24,23 +24,23 @@ from countbayes.shrinkage.matrix.column_matrix import (
     checked_exposure,
     checked_matrix,
     column_rows,
-    lazy_column,
 )
 from countbayes.shrinkage.matrix.lockstep import Chunk, ColumnFit, Lockstep
 from countbayes.shrinkage.matrix.shared.hierarchy import Evidence, merged
 from countbayes.shrinkage.matrix.shared.priors import NAME as SHARED
 from countbayes.shrinkage.matrix.shared.priors import Profiled
+from countbayes.shrinkage.matrix.stores import ColumnStore, LazyColumnStore
 from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.likelihood import map_posteriors
 from countbayes.shrinkage.model.mixture import GammaMixture
 from countbayes.shrinkage.priors import NAMED, ExponentialMixture, Gamma, RatePrior, resolve
-from countbayes.shrinkage.priors.base import Estimate, Problem
+from countbayes.shrinkage.priors.base import PriorEstimate, PriorProblem
 from countbayes.shrinkage.results.fit import ShrinkageFit
-from countbayes.shrinkage.shrink import unit_shards, whole
+from countbayes.shrinkage.results.partitioned import PartitionedFit
+from countbayes.shrinkage.shrink import whole
 from countbayes.tables import columns as checked
 from countbayes.tables.dask_input import column_blocks
 from countbayes.tables.files.single_cell import is_annotated, read_annotated
-from countbayes.tables.frames import is_dask
 
 _MOST_VALUES = 250_000_000
 """Two gigabytes."""
@@ -50,14 +50,25 @@ _BATCH = 64
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ColumnFits(Result):
-    """`fits[j]` is the whole fit of the column at position j, or of that name."""
+    """The result of `cb.shrink_columns`: a fit for each column.
+
+    `fits[j]` is the whole `ShrinkageFit` of the column at position j, or of that name unless the
+    name is an integer. For a Dask array it is a `PartitionedFit`. `len(fits)` and iteration work
+    too.
+
+    Attributes
+    ----------
+    names : pandas.Index
+        The columns' names.
+    exposure : ndarray, shape (rows,) or (rows, columns)
+        The exposure of each row, or of each entry.
+    """
 
     names: pd.Index
     exposure: Array
     """For each row, or for each entry."""
     _labels: pd.Index | None
-    _matrix: Any
-    """CSC, or the Dask array."""
+    _store: ColumnStore
     _empty: Array
     _family: str
     _fits: tuple[ColumnFit, ...]
@@ -65,7 +76,7 @@ class ColumnFits(Result):
     def __len__(self) -> int:
         return len(self._fits)
 
-    def __iter__(self) -> Iterator[ShrinkageFit]:
+    def __iter__(self) -> Iterator[ShrinkageFit | PartitionedFit]:
         return (self[position] for position in range(len(self)))
 
     @cached_property
@@ -86,14 +97,12 @@ class ColumnFits(Result):
         return int(column) % len(self)
 
     @numerical
-    def __getitem__(self, column: Any) -> ShrinkageFit:
+    def __getitem__(self, column: Any) -> ShrinkageFit | PartitionedFit:
         column = self._position(column)
         found = self._fits[column].estimate()
-        if is_dask(self._matrix):
-            units = unit_shards(*lazy_column(self._matrix, column, self.exposure), None, False)
-        else:
-            units = Shards(Collapsed.of(self._rows(column), self._labels))
-        fit: ShrinkageFit = whole(units.derive(ShrinkageFit.of, self._family, found))
+        units = self._store.units(column, self.exposure, self._labels)
+        parts = units.derive(ShrinkageFit._of, self._family, found)
+        fit: ShrinkageFit | PartitionedFit = whole(parts)
         return fit
 
     @numerical
@@ -103,12 +112,12 @@ class ColumnFits(Result):
         Parameters
         ----------
         columns : names or positions, optional
-            By default, all. Only these are made dense.
+            By default, all. The result is dense and in memory, with at most 250 million values.
 
         Returns
         -------
         DataFrame
-            Of shape (rows, chosen columns); NaN in a column that failed.
+            Of shape (rows, chosen columns), with NaN in a column that failed.
         """
         return self._posteriors(Gammas.mean, columns)
 
@@ -138,32 +147,28 @@ class ColumnFits(Result):
             if np.isnan(self._fits[position].mean):
                 return
             prior = self._fits[position].estimate().prior
-            counts, exposure, _ = self._rows(position)
+            counts, exposure, _ = self._store.rows(position, self.exposure)
             table[place] = map_posteriors(
-                statistic, prior.as_gammas(), counts, exposure, prior.trend
+                statistic, prior._as_gammas(), counts, exposure, prior.trend
             )
 
-        if is_dask(self._matrix):  # its own scheduler does the work
-            for place in range(len(positions)):
-                fill(place)
-        else:
-            threaded_map(fill, range(len(positions)))
+        self._store.for_each(fill, len(positions))
         return pd.DataFrame(table.T, self._labels, self.names[positions], copy=False)
-
-    def _rows(self, position: int) -> Rows:
-        """One column, in this process."""
-        if not is_dask(self._matrix):
-            return column_rows(self._matrix, position, self.exposure)
-        counts, _, _ = checked_matrix(self._matrix[:, position : position + 1].compute())
-        return column_rows(counts, 0, self.exposure)
 
     @property
     def converged(self) -> bool:
-        """Whether every column's fit did."""
+        """Whether the fit of every column converged."""
         return all(fit.converged for fit in self._fits)
 
     def summary(self) -> pd.DataFrame:
-        """The mean and SD of each prior. `status` is ok, all_zero, not_converged or failed."""
+        """The prior of each column, and how its fit ended.
+
+        Returns
+        -------
+        DataFrame
+            For each column: the prior's `mean` and `sd`, the `log_likelihood`, whether it
+            `converged`, and a `status` of "ok", "all_zero", "not_converged" or "failed".
+        """
         fields = list(ColumnFit._fields[:4])
         frame = pd.DataFrame([fit[:4] for fit in self._fits], self.names, fields)
         cases = [frame["mean"].isna(), ~frame["converged"], self._empty]
@@ -199,22 +204,35 @@ def shrink_columns(
     layer : str, optional
         The layer of an AnnData object or file that holds the counts, if `X` does not.
     prior : str, RatePrior or GammaMixture
-        By default each column's rates follow a gamma, and the columns share what they say about
-        its shape. Any other prior is fitted to each column alone, as by `shrink`.
+        With "shared", each column's rates follow a gamma, and the columns learn its shape
+        together. Any other prior is fitted to each column alone, as by `shrink`.
     progress : bool or function, optional
         A function of (columns done, columns), or whether to draw a bar on standard error. By
-        default a bar is drawn for many columns in a terminal.
+        default a bar is drawn for 100 columns or more in a terminal.
+
+    Returns
+    -------
+    ColumnFits
+        The fit of each column.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> fits = cb.shrink_columns([[0, 5], [1, 9], [0, 2], [3, 7]], prior="gamma")
+    >>> fits.summary()["mean"].round(2).tolist()
+    [1.0, 5.75]
     """
     family = _family(prior)
-    blocks: Shards[Any]
     if not is_annotated(matrix):
         exposure = 1 if exposure is None else exposure
         if layer is not None:
             raise InputError("Only an AnnData object or file has layers. Leave layer out.")
-    if is_dask(matrix):
-        blocks = column_blocks(matrix)
-        counts, names, labels = matrix, pd.RangeIndex(matrix.shape[1]), None
-        exposure = checked.exposure_column(exposure, counts.shape[0], labels)
+    blocks: Shards[Any] = column_blocks(matrix)
+    if not blocks.is_local:
+        store: ColumnStore = LazyColumnStore(matrix)
+        names = pd.RangeIndex(matrix.shape[1])
+        labels = None
+        exposure = checked.exposure_column(exposure, matrix.shape[0], labels)
         blocks = blocks.derive(_checked_block, exposure)
     else:
         if is_annotated(matrix):
@@ -224,6 +242,7 @@ def shrink_columns(
             counts, names, labels = checked_matrix(matrix)
         exposure = checked_exposure(exposure, counts.shape, names, labels)
         check_entries(counts, exposure, names, labels)
+        store = ColumnStore(counts)
         blocks = Shards(counts)
     with _reporter(progress, len(names)) as report:
         on_the_way = (lambda done: report(done, len(names))) if blocks.is_local else _unreported
@@ -238,7 +257,7 @@ def shrink_columns(
     if troubled := [position for position, fit in enumerate(fits) if not fit.converged]:
         warn(f"Columns {listed(names[troubled])} did not converge: see summary()['status'].")
     name = SHARED if family is None else family.name
-    return ColumnFits(names, exposure, labels, counts, np.array(empty), name, tuple(fits))
+    return ColumnFits(names, exposure, labels, store, np.array(empty), name, tuple(fits))
 
 
 def _family(prior: Any) -> RatePrior | None:
@@ -310,18 +329,18 @@ def _tasks(
     return tasks + [partial(together, chunk) for chunk in lockstep.chunks()]
 
 
-def _fit_alone(rows: Rows, family: RatePrior) -> ColumnFit:
+def _fit_alone(rows: RateRows, family: RatePrior) -> ColumnFit:
     try:
         units = Collapsed.of(rows)
-        found = family.estimate(Problem(Sample.of(Shards(units.informative()))))
-        fit = ShrinkageFit.of(units, family.name, found)
+        found = family.estimate(PriorProblem(Sample.of(Shards(units.informative()))))
+        fit = ShrinkageFit._of(units, family.name, found)
     except (InputError, np.linalg.LinAlgError) as error:
         return ColumnFit(np.nan, np.nan, np.nan, False, partial(_failed, str(error)))
-    estimate = partial(Estimate, *fit._estimate)
+    estimate = partial(PriorEstimate, *fit._estimate)
     return ColumnFit(fit.prior.mean(), fit.prior.std(), fit.log_likelihood, fit.converged, estimate)
 
 
-def _failed(reason: str) -> Estimate:
+def _failed(reason: str) -> PriorEstimate:
     raise InputError(f"This column could not be fitted. {reason}")
 
 

@@ -14,13 +14,13 @@ import numpy as np
 
 from countbayes.inference.mix_sqp import TOLERANCE, Iteration, solve_mixtures
 from countbayes.numerics import Array
-from countbayes.shrinkage.data.rows import Rows
+from countbayes.shrinkage.data.rows import RateRows
 from countbayes.shrinkage.matrix.nodes import Nodes
 from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.likelihood import exponentiate, log_likelihoods
-from countbayes.shrinkage.model.parametric import Model, moment_start
+from countbayes.shrinkage.model.parametric import MixtureModel, moment_start
 from countbayes.shrinkage.priors import ExponentialMixture, Gamma
-from countbayes.shrinkage.priors.base import Estimate
+from countbayes.shrinkage.priors.base import PriorEstimate
 
 _GAMMA_CHUNK = 120_000
 """Rows in a chunk, few enough for its work arrays to stay in cache."""
@@ -35,7 +35,7 @@ class ColumnFit(NamedTuple):
     sd: float
     log_likelihood: float
     converged: bool
-    estimate: Callable[[], Estimate]
+    estimate: Callable[[], PriorEstimate]
 
 
 class Chunk(NamedTuple):
@@ -86,17 +86,17 @@ class Lockstep(NamedTuple):
         columns = self.counts[:, chunk.columns]
         if isinstance(self.family, Gamma):
             return _fit_gammas(self._rows(columns, chunk.pools_ones))
-        means, sizes = self.family.grids(*self._extremes(columns))
+        means, sizes = self.family._grids(*self._extremes(columns))
         return _fit_exponentials(self._rows(columns, chunk.pools_ones), means, sizes)
 
-    def _rows(self, columns: Any, pools_ones: bool) -> Rows:
+    def _rows(self, columns: Any, pools_ones: bool) -> RateRows:
         parts = [_at_nodes(0, self.zeros, self.zeros.of_zeros(columns))]
         if pools_ones:
             is_one = columns.data == 1
             parts.append(_at_nodes(1, self.ones, self.ones.of_entries(_only(columns, is_one))))
             columns = _only(columns, ~is_one)
         parts.append(_padded(columns, self.exposure))
-        return Rows(*map(np.hstack, zip(*parts, strict=True)))
+        return RateRows(*map(np.hstack, zip(*parts, strict=True)))
 
     def _extremes(self, columns: Any) -> tuple[Array, Array]:
         """Each column's min(max(count, 1) / exposure) and max(count / exposure)."""
@@ -129,30 +129,30 @@ def _only(columns: Any, kept: Array) -> Any:
     return type(columns)((columns.data[kept], columns.indices[kept], edges), columns.shape)
 
 
-def _at_nodes(count: float, nodes: Nodes, weights: Array) -> Rows:
+def _at_nodes(count: float, nodes: Nodes, weights: Array) -> RateRows:
     exposure = np.broadcast_to(nodes.exposure, weights.shape)
-    return Rows(np.broadcast_to(float(count), weights.shape), exposure, weights)
+    return RateRows(np.broadcast_to(float(count), weights.shape), exposure, weights)
 
 
-def _padded(columns: Any, exposure: Array) -> Rows:
+def _padded(columns: Any, exposure: Array) -> RateRows:
     lengths = np.diff(columns.indptr)
     filled = np.arange(lengths.max()) < lengths[:, None]
     counts = np.zeros(filled.shape)
     counts[filled] = columns.data
     exposures = np.full(filled.shape, exposure.min(where=exposure > 0, initial=np.inf))
     exposures[filled] = exposure[columns.indices]
-    return Rows(counts, exposures, filled)
+    return RateRows(counts, exposures, filled)
 
 
-def _fit_gammas(rows: Rows) -> list[ColumnFit]:
-    found = Model().climb(rows, moment_start(rows))
+def _fit_gammas(rows: RateRows) -> list[ColumnFit]:
+    found = MixtureModel().climb(rows, moment_start(rows))
     means, shapes = np.exp(found.point.T)
     estimates = map(partial, [_gamma_estimate] * len(means), found.point, found.converged)
     return list(map(ColumnFit, means, means / shapes**0.5, found.value, found.converged, estimates))
 
 
-def _gamma_estimate(point: Array, converged: bool) -> Estimate:
-    return Estimate.of(Model().gammas(point), converged)
+def _gamma_estimate(point: Array, converged: bool) -> PriorEstimate:
+    return PriorEstimate.of(MixtureModel().gammas(point), converged)
 
 
 class _Grids(NamedTuple):
@@ -164,14 +164,14 @@ class _Grids(NamedTuple):
     gaps: Array
     converged: Array
 
-    def estimate(self, column: int) -> Estimate:
+    def estimate(self, column: int) -> PriorEstimate:
         gammas = self.priors.take(np.s_[: self.sizes[column], column])
         used = int(np.count_nonzero(gammas.weights))
         last = Iteration(float(self.values[column]), float(self.gaps[column]), used)
-        return Estimate.of(gammas, self.converged[column], [last])
+        return PriorEstimate.of(gammas, self.converged[column], [last])
 
 
-def _fit_exponentials(rows: Rows, means: Array, sizes: Array) -> list[ColumnFit]:
+def _fit_exponentials(rows: RateRows, means: Array, sizes: Array) -> list[ColumnFit]:
     # A column with a shorter grid repeats its last component.
     means = np.take_along_axis(means, np.minimum(np.arange(means.shape[1]), sizes[:, None] - 1), 1)
     shapes = np.ones(means.shape)

@@ -34,9 +34,11 @@ class Gammas(NamedTuple):
         return cls(*np.hstack([part._replace(weights=s * part.weights) for part, s in pairs]))
 
     def take(self, chosen: Any) -> "Gammas":
+        """Every field at the index `chosen`."""
         return Gammas(*(field[chosen] for field in self))
 
     def support(self) -> "Gammas":
+        """The components of positive weight."""
         return self.take(self.weights > 0)
 
     def scaled(self, factor: Any) -> "Gammas":
@@ -53,9 +55,11 @@ class Gammas(NamedTuple):
         return np.asarray(np.isinf(self.shapes[:, :1]).any(1))
 
     def mean(self) -> Array:
+        """The mean of each mixture."""
         return np.asarray(np.einsum("k...,k...->...", self.weights, self.means))
 
     def std(self) -> Array:
+        """The SD of each mixture."""
         # Relative to the mean, so that squares neither cancel nor overflow.
         mean = self.mean()
         relative = self.means / np.where(mean > 0, mean, 1)
@@ -63,6 +67,7 @@ class Gammas(NamedTuple):
         return np.asarray(mean * np.sqrt((self.weights * spread).sum(0)))
 
     def mean_log(self) -> Array:
+        """The mean of the log rate under each mixture."""
         shapes = np.minimum(self.shapes, POISSON_THETA)
         logs = np.log(self.means) + (special.digamma(shapes) - np.log(shapes))
         # A weight at the floor of `exponentiate` is an impossible atom at 0, not a small weight.

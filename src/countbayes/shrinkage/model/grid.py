@@ -7,7 +7,7 @@ import numpy as np
 from countbayes.inference.mix_sqp import SMALLEST_DENSITY, TOLERANCE, Iteration, solve_mixtures
 from countbayes.numerics import Array
 from countbayes.numerics.threads import slices, threaded_sum
-from countbayes.shrinkage.data.rows import Rows
+from countbayes.shrinkage.data.rows import RateRows
 from countbayes.shrinkage.data.sample import FEW_ROWS, Sample
 from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.likelihood import scaled_likelihoods
@@ -24,7 +24,10 @@ class GridFit(NamedTuple):
     log: list[Iteration]
 
 
-def solve_directly(rows: Rows, means: Array, shapes: Array, start: Array | None = None) -> GridFit:
+def solve_directly(
+    rows: RateRows, means: Array, shapes: Array, start: Array | None = None
+) -> GridFit:
+    """The best weights, from the whole table of rows × components."""
     table, peaks = scaled_likelihoods(rows, means, shapes)
     total, constant = float(rows.weights.sum()), float(rows.weights @ peaks)
     start = None if start is None else start[None]
@@ -66,7 +69,7 @@ def fit_weights(sample: Sample, means: Array, shapes: Array, start: Array | None
     return GridFit(Gammas(point, means, shapes), gap <= TOLERANCE, log)
 
 
-def _exact_pass(rows: Rows, gammas: Gammas) -> list[Array]:
+def _exact_pass(rows: RateRows, gammas: Gammas) -> list[Array]:
     """The log-likelihood, and its gradient in the weights."""
 
     def block(part: slice) -> list[Array]:

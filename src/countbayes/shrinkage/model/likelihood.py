@@ -8,7 +8,7 @@ from scipy.special import gammaln, logsumexp, xlogy
 
 from countbayes.numerics import Array, special
 from countbayes.numerics.threads import map_rows
-from countbayes.shrinkage.data.rows import COMPONENTS, Rows, Truncation, distinct
+from countbayes.shrinkage.data.rows import COMPONENTS, RateRows, Truncation, distinct
 from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.trend import FLAT, ExposureTrend
 
@@ -44,11 +44,11 @@ def _times_log(counts: Array, values: Array) -> Array:
 
 def _poisson_table(counts: Array, exposure: Array, rates: Array) -> Array:
     """For point masses, whose table of small counts is one matrix product."""
-    if counts.max(initial=0) > LARGE_COUNT:
-        return special.poisson_log_pmf(counts, rates[:, None] * exposure)
     by_rate = np.column_stack([np.log(np.where(rates > 0, rates, 1)), -rates, np.ones(len(rates))])
     table = by_rate @ np.array([counts, exposure, xlogy(counts, exposure) - gammaln(counts + 1)])
     table[rates == 0] = np.where(counts > 0, -np.inf, 0)
+    if len(large := np.flatnonzero(counts > LARGE_COUNT)):
+        table[:, large] = special.poisson_log_pmf(counts[large], rates[:, None] * exposure[large])
     return np.asarray(table)
 
 
@@ -64,7 +64,7 @@ def exponentiate(table: Array) -> Array:
     return np.asarray(peak[..., 0, :])
 
 
-def scaled_likelihoods(rows: Rows, means: Array, shapes: Array) -> tuple[Array, Array]:
+def scaled_likelihoods(rows: RateRows, means: Array, shapes: Array) -> tuple[Array, Array]:
     """The likelihood table and the log of each row's scale."""
     table = log_likelihoods(rows.counts, rows.exposure, means, shapes)
     return table, exponentiate(table)
@@ -120,8 +120,9 @@ def positive_probability(prior: Gammas, exposure: Array) -> Array:
 
 
 def total_log_likelihood(
-    prior: Gammas, rows: Rows, truncated: Truncation, shape_factors: Array | None = None
+    prior: Gammas, rows: RateRows, truncated: Truncation, shape_factors: Array | None = None
 ) -> float:
+    """The weighted sum of the rows' log probabilities under the prior."""
     if truncated == COMPONENTS:
         return float(rows.weights @ _truncated_components(prior, rows))
     values = log_marginal(prior, rows.counts, rows.exposure, shape_factors)
@@ -130,7 +131,7 @@ def total_log_likelihood(
     return float(rows.weights @ values)
 
 
-def _truncated_components(prior: Gammas, rows: Rows) -> Array:
+def _truncated_components(prior: Gammas, rows: RateRows) -> Array:
     """Each row's log probability, when each component is conditioned on a count above 0."""
 
     def block(part: slice) -> Array:

@@ -11,13 +11,11 @@ from scipy.special import xlogy
 from countbayes.errors import (
     InputError,
     check_between,
-    check_limit,
-    check_whole,
     tail_probabilities,
 )
 from countbayes.numerics import Array, Seed, generator
 from countbayes.numerics.threads import map_rows, numerical
-from countbayes.predictive import arguments
+from countbayes.predictive.arguments import arguments, draw_count, probabilities
 from countbayes.results import Result
 from countbayes.shrinkage.model.gammas import Gammas, log_peak
 from countbayes.shrinkage.model.trend import FLAT, ExposureTrend
@@ -34,29 +32,41 @@ def parameter_column(values: Any, name: str, size: int | None = None, zero: bool
 
 
 def checked_rate(option: str, value: Any) -> float:
+    """An option that is a rate: finite, and positive or 0."""
     is_zero = isinstance(value, Real) and value == 0
     return 0.0 if is_zero else check_between(f"{option}, unless 0,", value)
 
 
-def probabilities(q: Any) -> Array:
-    levels = arguments(q, "q")
-    if np.any((levels < 0) | (levels > 1)):
-        raise InputError("q must lie between 0 and 1.")
-    return levels
-
-
-def draw_count(size: int | None, rows: int) -> int:
-    count = 1 if size is None else check_whole("size", size)
-    check_limit("values", rows * count, 1e9, "Ask for fewer draws at a time.")
-    return count
-
-
 @dataclass(frozen=True, eq=False, repr=False, init=False)
 class GammaMixture(Result):
-    """Σ weights · Gamma(shapes, rates), plus point masses `atom_weights` at `atoms`.
+    """A distribution of rates: a mixture of gammas and point masses.
 
-    All the weights together sum to 1. Methods return the shape of their argument. Where `trend`
-    has a power, they describe units of its typical exposure, and `at` gives any other.
+    Every fitted prior is one, and `cb.shrink` takes one as a fixed prior. The arguments are kept as
+    attributes of the same names.
+
+    Parameters
+    ----------
+    weights, shapes, rates : array of shape (gammas,)
+        Each gamma's weight, shape and rate. Its mean is shape / rate.
+    atoms, atom_weights : array of shape (point masses,)
+        The place and the weight of each point mass. These weights and the gammas' together sum to
+        1.
+
+    Attributes
+    ----------
+    trend : ExposureTrend
+        How the scale follows exposure: as (exposure / `typical`) to the `power`, with the exposure
+        clipped to `lowest` and `highest`. Only the default prior can have a `power` other than 0.
+        The methods then describe units of the `typical` exposure, and `at` gives any other.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> prior = cb.GammaMixture([0.75], [2], [1], atoms=[0], atom_weights=[0.25])
+    >>> prior.mean()
+    1.5
+    >>> prior.cdf([0, 2]).round(2).tolist()
+    [0.25, 0.7]
     """
 
     weights: Array
@@ -92,7 +102,7 @@ class GammaMixture(Result):
         self.__post_init__()
 
     @classmethod
-    def from_gammas(cls, gammas: Gammas) -> "GammaMixture":
+    def _from_gammas(cls, gammas: Gammas) -> "GammaMixture":
         """Wrap a solver's output, which needs no checks."""
         is_atom = np.isinf(gammas.shapes)
         smooth, atoms, mixture = gammas.take(~is_atom), gammas.take(is_atom), cls.__new__(cls)
@@ -100,7 +110,7 @@ class GammaMixture(Result):
         mixture._fill(smooth.weights, smooth.shapes, rates, atoms.means, atoms.weights)
         return mixture
 
-    def following(self, trend: ExposureTrend) -> "GammaMixture":
+    def _following(self, trend: ExposureTrend) -> "GammaMixture":
         """The same mixture, with a scale that follows exposure."""
         mixture = GammaMixture.__new__(GammaMixture)
         fields = self.weights, self.shapes, self.rates, self.atoms, self.atom_weights
@@ -111,9 +121,9 @@ class GammaMixture(Result):
     def at(self, exposure: float) -> "GammaMixture":
         """The distribution of rates among units of one exposure, with no trend of its own."""
         scale = self.trend.scale(check_between("exposure", exposure))
-        return GammaMixture.from_gammas(self._components().scaled(scale))
+        return GammaMixture._from_gammas(self._components().scaled(scale))
 
-    def as_gammas(self) -> Gammas:
+    def _as_gammas(self) -> Gammas:
         """The components of positive weight."""
         return self._components().support()
 
@@ -125,19 +135,22 @@ class GammaMixture(Result):
         )
 
     def _repeated(self, times: int) -> Gammas:
-        return Gammas(*(np.repeat(field[:, None], times, 1) for field in self.as_gammas()))
+        return Gammas(*(np.repeat(field[:, None], times, 1) for field in self._as_gammas()))
 
     @numerical
     def mean(self) -> float:
-        return float(self.as_gammas().mean())
+        """The mean of the rate."""
+        return float(self._as_gammas().mean())
 
     @numerical
     def std(self) -> float:
-        return float(self.as_gammas().std())
+        """The SD of the rate."""
+        return float(self._as_gammas().std())
 
     @numerical
     def mean_log(self) -> float:
-        return float(self.as_gammas().mean_log())
+        """The mean of the log rate, which is −inf if there is a point mass at 0."""
+        return float(self._as_gammas().mean_log())
 
     def _at(self, function: Any, t: Any) -> Array:
         points = arguments(t, "t")
@@ -147,7 +160,7 @@ class GammaMixture(Result):
 
     @numerical
     def pdf(self, t: Any) -> Array:
-        """The density of the gamma part; atoms have none."""
+        """The density at the rates `t`, in their shape. It leaves out the point masses."""
         used = self.weights > 0
         shapes, means = self.shapes[used, None], (self.shapes / self.rates)[used, None]
 
@@ -161,28 +174,47 @@ class GammaMixture(Result):
 
     @numerical
     def cdf(self, t: Any) -> Array:
+        """P(rate ≤ t), in the shape of `t`."""
         return self._at(lambda at: self._repeated(len(at)).tail(at, upper=False), t)
 
     @numerical
     def sf(self, t: Any) -> Array:
+        """P(rate > t), in the shape of `t`."""
         return self._at(lambda at: self._repeated(len(at)).tail(at, upper=True), t)
 
     @numerical
     def ppf(self, q: Any) -> Array:
+        """The smallest rates whose cdf reaches the probabilities `q`, in their shape."""
         levels, single = probabilities(q), self._repeated(1)
         values = [single.quantile(level)[0] for level in levels.ravel()]
         return np.reshape(values, levels.shape)[()]
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
+        """The (lower, upper) ends of the equal-tailed interval with probability `level`."""
         lower, upper = self.ppf(tail_probabilities(level))
         return float(lower), float(upper)
 
     @numerical
     def rvs(self, size: int | None = None, seed: Seed = None) -> Array:
+        """Simulated rates.
+
+        Parameters
+        ----------
+        size : int, optional
+            The number of draws.
+        seed : int or numpy.random.Generator, optional
+            The same seed gives the same draws.
+
+        Returns
+        -------
+        float or ndarray
+            One rate, or an array of shape (size,).
+        """
         draws = self._repeated(1).draw(draw_count(size, 1), generator(seed))[0]
         return draws[0] if size is None else draws  # type: ignore[no-any-return]
 
     def heading(self) -> list[str]:
+        """The lines that are printed above the summary."""
         return [
             f"Gamma mixture with mean {self.mean():.4g} and SD {self.std():.4g}",
             *self.trend.heading(),
@@ -190,7 +222,14 @@ class GammaMixture(Result):
 
     @numerical
     def summary(self) -> pd.DataFrame:
-        """One row a component; a point mass has infinite shape and rate."""
+        """The components of the mixture.
+
+        Returns
+        -------
+        DataFrame
+            Each one's `weight`, `shape`, `rate` and `mean`. A point mass has an infinite shape and
+            rate.
+        """
         weights, means, shapes = self._components()
         rates = np.concatenate([self.rates, np.full(len(self.atoms), np.inf)])
         return pd.DataFrame({"weight": weights, "shape": shapes, "rate": rates, "mean": means})

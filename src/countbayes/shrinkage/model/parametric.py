@@ -17,13 +17,13 @@ from countbayes.numerics import Array, derivatives, special
 from countbayes.numerics.derivatives import Jet
 from countbayes.numerics.shards import Shards
 from countbayes.numerics.threads import slices, threaded_sum
-from countbayes.shrinkage.data.rows import COMPONENTS, Rows, Truncation, distinct
+from countbayes.shrinkage.data.rows import COMPONENTS, RateRows, Truncation, distinct
 from countbayes.shrinkage.data.sample import FEW_ROWS, Sample
 from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.trend import FLAT, ExposureTrend
 
 Penalty = Callable[[Array], Derivatives]
-_Block = tuple[Rows, Array, Array]
+_Block = tuple[RateRows, Array, Array]
 """Some rows, their distinct counts, and each row's place among those."""
 _LARGE_COUNT = 1e3
 """Past this, the kernel and the coefficient cancel too much to be added."""
@@ -40,7 +40,7 @@ _LOG_MEAN, _LOG_SHAPE, _LOG_WEIGHT, _POWER = range(4)
 
 
 @dataclass(frozen=True)
-class Model:
+class MixtureModel:
     """A mixture of `size` gammas and, if `atom` is given, a point mass at that rate.
 
     The gammas' scale follows `trend`; the point mass stays where it is. If `learns_power`, the
@@ -93,7 +93,7 @@ class Model:
 
     def climb(
         self,
-        rows: Rows | Shards[Rows],
+        rows: RateRows | Shards[RateRows],
         starts: Array,
         penalty: Penalty | None = None,
         tolerance: float = _TOLERANCE,
@@ -137,11 +137,11 @@ class Model:
         def add(block: _Block) -> list[Array]:
             part, levels, places = block
             *columns, places = (x[which] if x.ndim == 2 else x for x in (*part, places))
-            return self._sums(points, Rows(*columns), levels, places)
+            return self._sums(points, RateRows(*columns), levels, places)
 
         return threaded_sum(add, blocks) if blocks else [0, 0, 0]
 
-    def _sums(self, points: Array, rows: Rows, levels: Array, places: Array) -> list[Array]:
+    def _sums(self, points: Array, rows: RateRows, levels: Array, places: Array) -> list[Array]:
         """log Σ weight · P(count) less log Σ weight · P(seen), summed over the rows."""
         # Arrays below have the axes (point, part, row).
         counts = rows.counts[..., None, :]
@@ -241,7 +241,7 @@ def _mixture_hessian(blocks: Array, first: dict[int, Array], shares: Array, owne
     return np.asarray(hessian)
 
 
-def _blocks(rows: Rows, size: int) -> list[_Block]:
+def _blocks(rows: RateRows, size: int) -> list[_Block]:
     parts = (rows.take(part) for part in slices(rows.size, size))
     return [(part, *distinct(part.counts)) for part in parts if part.size]
 
@@ -292,7 +292,7 @@ def _log_sum(logs: Array) -> tuple[Array, Array]:
     return (peak + np.log(total))[:, 0], shares / total
 
 
-def moment_start(rows: Rows) -> Array:
+def moment_start(rows: RateRows) -> Array:
     """(log mean, log shape) by the method of moments, for each problem."""
     rate = rows.pooled_rate()
     expected = rate[..., None] * rows.exposure

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from countbayes.numerics import Array
-from countbayes.shrinkage.data.rows import Rows
+from countbayes.shrinkage.data.rows import RateRows
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class ExposureTrend:
         """The factor on the rates of units of each exposure."""
         return np.asarray(np.exp(self.power * self.log_size(np.asarray(exposure, dtype=float))))
 
-    def applied(self, rows: Rows) -> Rows:
+    def applied(self, rows: RateRows) -> RateRows:
         """The rows with their scale moved into their exposure, so that they share one prior."""
         if not self.power:
             return rows

@@ -20,8 +20,8 @@ from countbayes.shrinkage.priors.two_gamma import TwoGamma
 from countbayes.shrinkage.priors.unimodal import Unimodal
 
 __all__ = [
-    "NAMED", "NPMLE", "Auto", "ExponentialMixture", "Gamma", "GammaGrid", "PointGamma",
-    "RatePrior", "TwoGamma", "Unimodal", "resolve",
+    "NPMLE", "Auto", "ExponentialMixture", "Gamma", "GammaGrid", "PointGamma",
+    "RatePrior", "TwoGamma", "Unimodal",
 ]  # fmt: skip
 
 _CLASSES = named_classes(

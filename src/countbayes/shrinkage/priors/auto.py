@@ -9,12 +9,12 @@ from countbayes.shrinkage.averaging.candidate import Average
 from countbayes.shrinkage.averaging.exposure import fit_trend
 from countbayes.shrinkage.averaging.scale_error import scale_variance
 from countbayes.shrinkage.averaging.smooth_density import smooth_densities
-from countbayes.shrinkage.data.rows import Rows
+from countbayes.shrinkage.data.rows import RateRows
 from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.mixture import GammaMixture
-from countbayes.shrinkage.model.parametric import Model
+from countbayes.shrinkage.model.parametric import MixtureModel
 from countbayes.shrinkage.model.trend import FLAT
-from countbayes.shrinkage.priors.base import Estimate, Problem, RatePrior
+from countbayes.shrinkage.priors.base import PriorEstimate, PriorProblem, RatePrior
 
 _GUARD_VARIANCE = 0.01
 """The guard adds at most this share to the prior's variance, so its SD stays honest."""
@@ -24,20 +24,29 @@ _GUARD_ROWS = 0.5
 
 @dataclass(frozen=True)
 class Auto(RatePrior):
-    """A smooth gamma mixture chosen from the data. It is deterministic and needs no start.
+    """The default prior, "auto": a smooth gamma mixture that is chosen from the data.
 
-    Its scale follows exposure where the rows show that small units differ from large ones.
+    It averages mixtures of a few gammas and smooth densities by their evidence. Its scale follows
+    exposure where the rows show that small units differ from large ones. It is deterministic and
+    needs no start.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> fit = cb.shrink([0, 0, 0, 1, 2, 4, 7, 12], prior=cb.rate_priors.Auto())
+    >>> fit.family
+    'auto'
     """
 
     name = "auto"
     allows_truncation = True
 
-    def estimate(self, problem: Problem) -> Estimate:
+    def estimate(self, problem: PriorProblem) -> PriorEstimate:
         """Find any trend, average the models of what it leaves, and widen by what is in doubt."""
         unit = problem.sample.unit
         data = problem.sample.resolved().scaled(unit)
         truncated = bool(problem.truncated)
-        model = Model(1, truncated)
+        model = MixtureModel(1, truncated)
         modes = few_gammas.grown(model, data)
         compares_sizes = not truncated or _has_repeats(data.rows)
         trend = fit_trend(modes, data) if compares_sizes else FLAT
@@ -50,11 +59,11 @@ class Auto(RatePrior):
         gammas = average.mixture()
         if compares_sizes:
             gammas = gammas.blurred(scale_variance(modes, rows, data.rows.exposure))
-        prior = GammaMixture.from_gammas(_guarded(gammas, rows.weights.sum()).scaled(unit))
-        return Estimate(prior.following(trend.in_units(1 / unit)), average.converged)
+        prior = GammaMixture._from_gammas(_guarded(gammas, rows.weights.sum()).scaled(unit))
+        return PriorEstimate(prior._following(trend.in_units(1 / unit)), average.converged)
 
 
-def _has_repeats(rows: Rows) -> bool:
+def _has_repeats(rows: RateRows) -> bool:
     """Do most truncated counts exceed 1?
 
     A 1 that could not have been 0 says next to nothing of its rate. Tables of mostly ones show

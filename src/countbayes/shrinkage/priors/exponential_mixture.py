@@ -10,15 +10,31 @@ from countbayes.numerics import Array
 from countbayes.shrinkage.data.sample import Sample
 from countbayes.shrinkage.model.grid import fit_weights, nearest_weights
 from countbayes.shrinkage.model.mixture import parameter_column
-from countbayes.shrinkage.priors.base import MOST_COMPONENTS, Estimate, Problem, RatePrior
+from countbayes.shrinkage.priors.base import MOST_COMPONENTS, PriorEstimate, PriorProblem, RatePrior
 
 
 @dataclass(frozen=True, eq=False)
 class ExponentialMixture(RatePrior):
-    """Exponentials with the given `means` or `rates` (1/mean), or on a grid that spans the data.
+    """The prior "exponential_mixture": exponentials on a grid, with fitted weights.
 
-    That grid runs from 0.05 · min(max(count, 1)/exposure), by factors of `ratio`, to the first
-    mean at or past 2 · max(count/exposure).
+    Its density can only decrease. Give at most one of the three options.
+
+    Parameters
+    ----------
+    ratio : float
+        The spacing of a geometric grid of means that spans the data. It runs from a twentieth of
+        min(max(count, 1) / exposure) to the first mean at or past 2 · max(count / exposure).
+    means : array of shape (components,), optional
+        The exponentials' means.
+    rates : array of shape (components,), optional
+        The reciprocals of their means.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> fit = cb.shrink([0, 0, 0, 1, 2, 4, 7, 12], prior=cb.rate_priors.ExponentialMixture(1.5))
+    >>> fit.family
+    'exponential_mixture'
     """
 
     ratio: float = 2.0
@@ -40,7 +56,7 @@ class ExponentialMixture(RatePrior):
         check_limit("components or more", fewest, MOST_COMPONENTS, "Choose a larger ratio.")
         super().__post_init__()
 
-    def grids(self, smallest: Array, largest: Array) -> tuple[Array, Array]:
+    def _grids(self, smallest: Array, largest: Array) -> tuple[Array, Array]:
         """Means (problem, component) and how many of them each problem uses.
 
         The arguments are each problem's min(max(count, 1)/exposure) and max(count/exposure).
@@ -54,12 +70,13 @@ class ExponentialMixture(RatePrior):
         check_limit("components", sizes.max(), MOST_COMPONENTS, "Choose a larger ratio.")
         return 0.05 * smallest[:, None] * self.ratio ** np.arange(sizes.max()), sizes.astype(int)
 
-    def grid(self, sample: Sample) -> Array:
+    def _grid(self, sample: Sample) -> Array:
         ends = np.array([[sample.extremes.finest_rate], [sample.extremes.highest_rate]])
-        return np.asarray(self.grids(*ends)[0][0])
+        return np.asarray(self._grids(*ends)[0][0])
 
-    def estimate(self, problem: Problem) -> Estimate:
-        means = self.grid(problem.sample)
+    def estimate(self, problem: PriorProblem) -> PriorEstimate:
+        """The best weights on the grid, by mix-SQP."""
+        means = self._grid(problem.sample)
         shapes = np.ones(len(means))
         start = nearest_weights(problem.start, means, shapes)
-        return Estimate.on_grid(fit_weights(problem.sample, means, shapes, start))
+        return PriorEstimate.on_grid(fit_weights(problem.sample, means, shapes, start))

@@ -6,11 +6,11 @@ import numpy as np
 
 from countbayes.numerics import Array
 from countbayes.numerics.special import poisson_log_pmf
-from countbayes.shrinkage.data.rows import Rows
+from countbayes.shrinkage.data.rows import RateRows
 from countbayes.shrinkage.data.sample import Extremes
 from countbayes.shrinkage.model.grid import fit_weights, nearest_weights, solve_directly
 from countbayes.shrinkage.model.likelihood import log_marginal
-from countbayes.shrinkage.priors.base import Estimate, Problem, RatePrior
+from countbayes.shrinkage.priors.base import PriorEstimate, PriorProblem, RatePrior
 
 _FIRST_ATOMS = 100
 _MOST_ATOMS = 400
@@ -21,11 +21,22 @@ _NEGLIGIBLE_GAIN = 1e-4
 
 @dataclass(frozen=True)
 class NPMLE(RatePrior):
-    """Any distribution. Its intervals are too narrow, as they trust a few fitted atoms."""
+    """The prior "npmle": the most likely of all distributions, which is a few point masses.
+
+    Its intervals are too narrow, because they trust those few points.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> fit = cb.shrink([0, 0, 0, 1, 2, 4, 7, 12], prior=cb.rate_priors.NPMLE())
+    >>> fit.family
+    'npmle'
+    """
 
     name = "npmle"
 
-    def estimate(self, problem: Problem) -> Estimate:
+    def estimate(self, problem: PriorProblem) -> PriorEstimate:
+        """Fit weights on a grid of atoms, and refine the grid until the likelihood settles."""
         rows = problem.sample.compressed(most=8_000)
         atoms = first = _first_atoms(rows, problem.sample.extremes)
         gammas, scores = problem.start, [-np.inf] * 2
@@ -49,10 +60,10 @@ class NPMLE(RatePrior):
             atoms = _apart(np.r_[first, beside, middles, (rows.counts / rows.exposure)[worst]])
         weights, atoms, shapes = found.gammas
         found = fit_weights(problem.sample, atoms, shapes, weights)
-        return Estimate.on_grid(found._replace(converged=found.converged and settled))
+        return PriorEstimate.on_grid(found._replace(converged=found.converged and settled))
 
 
-def _first_atoms(rows: Rows, extremes: Extremes) -> Array:
+def _first_atoms(rows: RateRows, extremes: Extremes) -> Array:
     """Raw rates, and an even grid in √rate, where Poisson noise has constant size."""
     rates = np.sort(rows.counts / rows.exposure)
     rates[[0, -1]] = extremes.lowest_rate, extremes.highest_rate  # which compression pulls in

@@ -6,27 +6,35 @@ import numpy as np
 from scipy import optimize
 
 from countbayes.numerics import Array
-from countbayes.shrinkage.data.rows import Rows
+from countbayes.shrinkage.data.rows import RateRows
 from countbayes.shrinkage.data.sample import Sample
 from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.grid import GridFit, fit_weights, solve_directly
-from countbayes.shrinkage.priors.base import Estimate, Problem, RatePrior
+from countbayes.shrinkage.priors.base import PriorEstimate, PriorProblem, RatePrior
 from countbayes.shrinkage.priors.exponential_mixture import ExponentialMixture
 from countbayes.shrinkage.priors.gamma import Gamma
 
 
 @dataclass(frozen=True)
 class Unimodal(RatePrior):
-    """A mixture of gammas that share a mode, and a point mass there.
+    """The prior "unimodal": gammas that share one fitted mode, and a point mass there.
 
     The best single gamma and the default exponential mixture are both among the candidates.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> fit = cb.shrink([0, 0, 0, 1, 2, 4, 7, 12], prior=cb.rate_priors.Unimodal())
+    >>> fit.family
+    'unimodal'
     """
 
     name = "unimodal"
 
-    def estimate(self, problem: Problem) -> Estimate:
+    def estimate(self, problem: PriorProblem) -> PriorEstimate:
+        """Search for the mode, with the best weights at each mode that is tried."""
         rows = problem.sample.compressed(most=4_000)
-        single = Gamma().estimate(problem).prior.as_gammas()
+        single = Gamma().estimate(problem).prior._as_gammas()
         shape = single.shapes[0]
         fits: dict[float, GridFit] = {}
 
@@ -53,10 +61,10 @@ class Unimodal(RatePrior):
                 options={"xatol": 1e-3 * float(np.ptp(bounds))},
             )
         weights, means, shapes = max(fits.values(), key=lambda f: f.log[-1].log_likelihood).gammas
-        return Estimate.on_grid(fit_weights(problem.sample, means, shapes, weights))
+        return PriorEstimate.on_grid(fit_weights(problem.sample, means, shapes, weights))
 
 
-def _sharing_mode(mode: float, fitted_shape: float, rows: Rows) -> tuple[Array, Array]:
+def _sharing_mode(mode: float, fitted_shape: float, rows: RateRows) -> tuple[Array, Array]:
     """From a gamma wide enough for the largest rate to one sharper than any row can resolve."""
     widest = mode / max(2 * (rows.counts / rows.exposure).max(), 2 * mode)
     sharpest = 30 * max(mode * rows.exposure.max(), 1)
@@ -68,7 +76,7 @@ def _sharing_mode(mode: float, fitted_shape: float, rows: Rows) -> tuple[Array, 
 
 def _decreasing(single: Gammas, sample: Sample) -> tuple[Array, Array]:
     """Components whose mode is 0."""
-    coarse = ExponentialMixture().grid(sample)
+    coarse = ExponentialMixture()._grid(sample)
     means = np.r_[coarse, coarse * np.sqrt(2)]
     own = single.take(single.shapes <= 1)
     return np.r_[means, own.means, 0], np.r_[np.ones(len(means)), own.shapes, np.inf]

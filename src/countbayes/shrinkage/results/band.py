@@ -38,7 +38,7 @@ def density_band(fit: ShrinkageFit, rates: Array, level: float) -> Array:
     def bumps(gammas: Gammas) -> Array:
         return _mean_bumps(gammas, centres, powers)
 
-    prior = fit.prior.as_gammas()
+    prior = fit.prior._as_gammas()
     usual = bumps(prior.take(np.s_[:, None]))
     _, rows, _, factors = fit._model()
     chosen, weights = _spaced(rows.weights)

@@ -10,7 +10,7 @@ from scipy import special
 from countbayes.errors import InputError, tail_probabilities
 from countbayes.numerics import Array
 from countbayes.numerics.special import POISSON_THETA
-from countbayes.shrinkage.data.rows import Rows
+from countbayes.shrinkage.data.rows import RateRows
 from countbayes.tables.frames import as_frame, column
 
 _JEFFREYS = 0.5
@@ -59,7 +59,7 @@ def own_labels(index: pd.Index, units: int) -> pd.DataFrame:
 
 
 def prior_doubt(
-    rows: Rows, later_exposure: Array, mean: float, variances: Array
+    rows: RateRows, later_exposure: Array, mean: float, variances: Array
 ) -> tuple[float, float]:
     """The variances that errors in the prior's mean, and in its shape, give the later total.
 

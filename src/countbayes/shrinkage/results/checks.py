@@ -10,7 +10,7 @@ from countbayes.errors import InputError
 from countbayes.numerics import Array
 from countbayes.numerics.special import count_tail
 from countbayes.numerics.threads import map_rows
-from countbayes.shrinkage.data.rows import COMPONENTS, Rows, Truncation
+from countbayes.shrinkage.data.rows import COMPONENTS, RateRows, Truncation
 from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.likelihood import (
     factors_of,
@@ -23,7 +23,7 @@ _TAIL = 0.025
 
 
 def goodness_of_fit(
-    prior: Gammas, rows: Rows, truncated: Truncation, shape_factors: Array | None = None
+    prior: Gammas, rows: RateRows, truncated: Truncation, shape_factors: Array | None = None
 ) -> pd.DataFrame:
     """Tests on the smallest count and on the non-randomised PIT of Czado, Gneiting and Held (2009).
 
@@ -64,7 +64,7 @@ def goodness_of_fit(
 
 
 def _probabilities(
-    prior: Gammas, rows: Rows, truncated: Truncation, shape_factors: Array | None
+    prior: Gammas, rows: RateRows, truncated: Truncation, shape_factors: Array | None
 ) -> Array:
     """Of the smallest possible count, of each row's own, and of a higher one: shape (3, row)."""
     if truncated == COMPONENTS:
@@ -80,7 +80,7 @@ def _probabilities(
     return np.asarray(np.array([*masses, _upper_tail(prior, rows, shape_factors)]) / seen)
 
 
-def _upper_tail(prior: Gammas, rows: Rows, shape_factors: Array | None) -> Array:
+def _upper_tail(prior: Gammas, rows: RateRows, shape_factors: Array | None) -> Array:
     def block(part: slice) -> Array:
         means = rows.exposure[part, None] * prior.means
         shapes = row_shapes(prior, factors_of(shape_factors, part)).T

@@ -18,7 +18,7 @@ from countbayes.numerics.threads import numerical
 from countbayes.predictive import CountDistribution
 from countbayes.results import Result
 from countbayes.shrinkage.data.names import UNNAMED, ColumnNames
-from countbayes.shrinkage.data.rows import COMPONENTS, Collapsed, Rows, Truncation
+from countbayes.shrinkage.data.rows import COMPONENTS, Collapsed, RateRows, Truncation
 from countbayes.shrinkage.data.sample import Sample
 from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.likelihood import (
@@ -27,7 +27,7 @@ from countbayes.shrinkage.model.likelihood import (
     total_log_likelihood,
 )
 from countbayes.shrinkage.model.mixture import GammaMixture
-from countbayes.shrinkage.priors.base import Estimate
+from countbayes.shrinkage.priors.base import PriorEstimate
 from countbayes.shrinkage.priors.fixed import Fixed
 from countbayes.shrinkage.results import before_after, checks
 from countbayes.shrinkage.results.before_after import Later
@@ -53,7 +53,23 @@ SIGNAL_EB05 = 2.0
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ShrinkageFit(Result):
-    """The fitted prior, and each row's posterior under it. `family` names the kind of prior."""
+    """The result of `cb.shrink`: the fitted prior, and each row's posterior under it.
+
+    It cannot be changed. Tables come back as pandas frames with the input's row labels.
+
+    Attributes
+    ----------
+    counts, exposure, weights : ndarray, shape (rows,)
+        The inputs.
+    labels : pandas.Index or None
+        The rows' labels, if the input had any.
+    family : str
+        The name of the prior's family, or "fixed".
+    truncated : bool or "components"
+        Whether zero counts went unrecorded.
+    posterior : RatePosterior
+        The distribution of each row's rate.
+    """
 
     counts: Array
     exposure: Array
@@ -62,27 +78,27 @@ class ShrinkageFit(Result):
     family: str
     truncated: Truncation
     posterior: RatePosterior
-    _informative: Rows
+    _informative: RateRows
     """The distinct rows that say something about the prior."""
-    _estimate: Estimate
+    _estimate: PriorEstimate
     _given_reference: float | None
     _names: ColumnNames
 
     _SCALE: ClassVar[str] = "rate per unit of exposure"
 
     @classmethod
-    def of(
+    def _of(
         cls,
         units: Collapsed,
         family: str,
-        found: Estimate,
+        found: PriorEstimate,
         truncated: Truncation = False,
         reference: float | None = None,
         names: ColumnNames = UNNAMED,
     ) -> "ShrinkageFit":
         """The rows' fit under a prior that has been found."""
         rows, labels, distinct, places, shape_factors = units
-        prior = found.prior.as_gammas()
+        prior = found.prior._as_gammas()
         if not prior.means.any():
             cure = "The prior puts every rate at 0, so this cannot occur: choose another prior."
             refuse_rows(rows.counts > 0, rows.counts, "counts", labels, cure)
@@ -92,7 +108,9 @@ class ShrinkageFit(Result):
 
     def _joined(self, parts: list[Any]) -> "ShrinkageFit":
         """One fit from the fits of a table's partitions, which share this one's prior."""
-        rows = Rows.joined([Rows(part.counts, part.exposure, part.weights) for part in parts])
+        rows = RateRows.joined(
+            [RateRows(part.counts, part.exposure, part.weights) for part in parts]
+        )
         first, *rest = (part.labels for part in parts if len(part.counts))
         factors = None
         if self._shape_factors is not None:
@@ -102,7 +120,7 @@ class ShrinkageFit(Result):
     def _of_units(self, units: Collapsed) -> "ShrinkageFit":
         """Other rows under this fit's prior and options."""
         options = self.truncated, self._given_reference, self._names
-        return ShrinkageFit.of(units, self.family, self._estimate, *options)
+        return ShrinkageFit._of(units, self.family, self._estimate, *options)
 
     @property
     def _shape_factors(self) -> Array | None:
@@ -111,28 +129,37 @@ class ShrinkageFit(Result):
 
     @property
     def prior(self) -> GammaMixture:
-        """The distribution of the rates, which `shrink` takes as `prior=` to score new rows."""
+        """The distribution of the rates, which `cb.shrink` takes as `prior=` to score new rows.
+
+        A prior on a grid keeps its components of weight 0.
+        """
         return self._estimate.prior
 
     @property
     def converged(self) -> bool:
-        """Whether the search for the prior reached its peak."""
+        """Whether the search for the prior reached its peak. If not, a `FitWarning` was emitted."""
         return self._estimate.converged
 
     @property
     def optimality_gap(self) -> float | None:
-        """On a grid, a proven bound on the log-likelihood lost against the best weights."""
+        """A proven bound on the log-likelihood lost against the best weights on a grid.
+
+        It is None for a prior that has no grid.
+        """
         return self._estimate.log[-1].optimality_gap if self._estimate.log else None
 
     @property
     def iterations(self) -> pd.DataFrame:
-        """The grid solver's log; empty for other priors."""
+        """The grid solver's log, which is empty for other priors.
+
+        Each step has its `log_likelihood`, its `optimality_gap` and the `components` in use.
+        """
         return iteration_frame(self._estimate.log)
 
     @cached_property
     @numerical
     def log_likelihood(self) -> float:
-        """Marginal, constants included, so comparable between priors."""
+        """The marginal log-likelihood. It includes constants, so priors can be compared by it."""
         log = self._estimate.log
         return log[-1].log_likelihood if log else self._own_log_likelihood()
 
@@ -140,19 +167,23 @@ class ShrinkageFit(Result):
         """Of these rows alone, where the prior may have been learned from other partitions too."""
         return total_log_likelihood(*self._model())
 
-    def _model(self) -> tuple[Gammas, Rows, Truncation, Array | None]:
+    def _model(self) -> tuple[Gammas, RateRows, Truncation, Array | None]:
         """The prior, the informative rows, whether they are truncated, and their shape factors."""
         factors = factors_of(self._shape_factors, self.posterior._distinct.is_informative())
-        return self.prior.as_gammas(), self._levelled(), self.truncated, factors
+        return self.prior._as_gammas(), self._levelled(), self.truncated, factors
 
-    def _levelled(self) -> Rows:
+    def _levelled(self) -> RateRows:
         """The informative rows, with the prior's trend moved into their exposure."""
         return self.prior.trend.applied(self._informative)
 
     @cached_property
     @numerical
     def reference(self) -> float:
-        """The rate that reports and plots compare with: as given, or else the population's."""
+        """The rate that reports and plots compare with.
+
+        It is as given, or else the total count over the total exposure. If the counts are
+        truncated, that total includes an estimate of the unseen exposure.
+        """
         return self._reference_of(Shards(self))
 
     def _reference_of(self, parts: "Shards[ShrinkageFit]") -> float:
@@ -165,25 +196,46 @@ class ShrinkageFit(Result):
         """The total count and exposure, with that of the rows that truncation hid."""
         counts, exposure, weights = self._informative
         if self.truncated:
-            seen = positive_probability(self.prior.as_gammas(), self._levelled().exposure)
+            seen = positive_probability(self.prior._as_gammas(), self._levelled().exposure)
             exposure = exposure / seen
         return [weights @ counts, weights @ exposure]
 
     @numerical
     def spread(self, level: float = 0.95) -> pd.Series:
-        """The SD of the true rates between units: its `estimate`, `lower` and `upper`.
+        """The SD of the true rates between units.
 
         It sets chance aside, and includes what a trend in exposure explains.
+
+        Parameters
+        ----------
+        level : float
+            The probability inside each equal-tailed interval.
+
+        Returns
+        -------
+        Series
+            The SD's `estimate`, `lower` and `upper`.
         """
         return self._spread_of(Shards(self), level)
 
     def _spread_of(self, parts: "Shards[ShrinkageFit]", level: float) -> pd.Series:
         sample = Sample.of(parts.derive(attrgetter("_informative")))
-        return spread(sample, self.prior.as_gammas(), bool(self.truncated), level)
+        return spread(sample, self.prior._as_gammas(), bool(self.truncated), level)
 
     @numerical
     def conditional_log_likelihood(self, rates: Any = None) -> float:
-        """The Poisson log-likelihood at the posterior means, or at the given rates."""
+        """The Poisson log-likelihood of the counts at one rate for each row.
+
+        Parameters
+        ----------
+        rates : array of shape (rows,), optional
+            By default, the posterior means.
+
+        Returns
+        -------
+        float
+            The sum over the rows, with constants included.
+        """
         if rates is None:
             rates = self.posterior.mean()
         means = self.exposure * counts_column(rates, "rates", self.labels, len(self.counts))
@@ -197,14 +249,30 @@ class ShrinkageFit(Result):
 
     @numerical
     def summary(self, level: float = 0.95, *, per: float = 1) -> pd.DataFrame:
-        """Each row's raw rate, and its posterior's mean, SD and central interval.
+        """Each row's raw rate, and its posterior's mean, SD and interval.
 
         Parameters
         ----------
         level : float
-            The probability inside each interval.
+            The probability inside each equal-tailed interval.
         per : float
             The rates are given per this much exposure, such as 100,000 people.
+
+        Returns
+        -------
+        DataFrame
+            For each row: `count`, `exposure`, `raw_rate`, and the posterior's mean as `estimate`,
+            with its `sd`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> import countbayes as cb
+        >>> fit = cb.shrink([0, 3, 9], exposure=2, prior=cb.GammaMixture([1], [2], [2]))
+        >>> fit.summary()[["raw_rate", "estimate", "lower", "upper"]].round(2)
+           raw_rate  estimate  lower  upper
+        0       0.0      0.50   0.06   1.39
+        1       1.5      1.25   0.41   2.56
+        2       4.5      2.75   1.37   4.60
         """
         per = check_between("per", per)
         lower, upper = self.posterior.interval(level)
@@ -220,7 +288,14 @@ class ShrinkageFit(Result):
 
     @numerical
     def ebgm(self) -> pd.DataFrame:
-        """Each row's geometric mean rate `EBGM`, and its 5% and 95% quantiles `EB05` and `EB95`."""
+        """The scores of drug safety's gamma-Poisson shrinker.
+
+        Returns
+        -------
+        DataFrame
+            For each row: the posterior's geometric mean `EBGM`, and its 5% and 95% quantiles `EB05`
+            and `EB95`.
+        """
         lower, upper = self.posterior.ppf(_EBGM_QUANTILES).T
         return self._frame(EBGM=np.exp(self.posterior.mean_log()), EB05=lower, EB95=upper)
 
@@ -268,6 +343,13 @@ class ShrinkageFit(Result):
         Series
             The ratio's median as `estimate`, its `lower` and `upper`, and the `probability` that
             `a` has the higher rate.
+
+        Examples
+        --------
+        >>> import countbayes as cb
+        >>> fit = cb.shrink([0, 3, 9], exposure=2, prior=cb.GammaMixture([1], [2], [2]))
+        >>> round(float(fit.compare(2, 1)["probability"]), 2)
+        0.94
         """
         places = np.array([self._place(a), self._place(b)])
         if places[0] == places[1]:
@@ -340,7 +422,7 @@ class ShrinkageFit(Result):
         keys = pd.DataFrame(keys)
         if len(keys) != len(labels):
             raise InputError(f"units has {len(keys):,} labels for {len(labels):,} rows.")
-        places = self.places(keys)
+        places = self._positions(keys)
         if (is_new := places >= len(self.counts)).any():
             unknown = ", ".join(map(str, keys.iloc[int(np.argmax(is_new))]))
             raise InputError(
@@ -359,7 +441,7 @@ class ShrinkageFit(Result):
         of_level = level_variance * expected**2
         if self.family != Fixed.name:
             scale = self.prior.trend.scale(self.exposure)
-            rows = Rows(self.counts, self.exposure * scale, self.weights)
+            rows = RateRows(self.counts, self.exposure * scale, self.weights)
             prior = self.prior.mean(), self._prior_variances()
             of_mean, of_spread = before_after.prior_doubt(rows, exposure * scale, *prior)
             of_level = max(of_level, of_mean)  # the intercept's error is the prior mean's
@@ -376,7 +458,7 @@ class ShrinkageFit(Result):
         known = pd.RangeIndex(len(self.counts)) if self.labels is None else self.labels
         if len(key) != known.nlevels or not all(map(pd.api.types.is_scalar, key)):
             raise InputError(f"A unit's label is like {known[0]!r}, not {label!r}.")
-        (place,) = self.places(pd.DataFrame([key]))
+        (place,) = self._positions(pd.DataFrame([key]))
         if place >= len(known):
             raise InputError(f"There is no unit {label!r}. {suggest(label, known)}")
         return int(place)
@@ -404,11 +486,31 @@ class ShrinkageFit(Result):
     def flag(
         self, *, above: float | None = None, below: float | None = None, fdr: float = 0.05
     ) -> pd.DataFrame:
-        """Flag the most rows beyond a threshold whose expected share of errors is within `fdr`.
+        """Flag the rows whose rates lie beyond a threshold, at a false discovery rate.
 
-        `probability` is that of lying strictly beyond it, allowing that rows may lie exactly on
-        it; `q_value` is the smallest `fdr` that flags the row. Every row is returned. Given both
-        thresholds, each has its own list, and `side` says which one a flagged row is on.
+        The list is the longest one whose expected share of errors is within `fdr`. A fitted prior
+        allows that rows may lie exactly on the threshold.
+
+        Parameters
+        ----------
+        above, below : float, optional
+            The thresholds. Give at least one; given both, each has its own list.
+        fdr : float
+            The false discovery rate.
+
+        Returns
+        -------
+        DataFrame
+            For every row: the `probability` of lying strictly beyond the threshold, the smallest
+            `fdr` that flags it as `q_value`, and whether it is `flagged`. Two thresholds add
+            `side`, which says where a flagged row lies.
+
+        Examples
+        --------
+        >>> import countbayes as cb
+        >>> fit = cb.shrink([0, 3, 9], exposure=2, prior=cb.GammaMixture([1], [2], [2]))
+        >>> fit.flag(above=1)["flagged"].tolist()
+        [False, False, True]
         """
         fdr = check_between("fdr", fdr, 0, 1)
         sides = [self._flags(threshold, fdr) for threshold in Threshold.each(above, below)]
@@ -450,11 +552,24 @@ class ShrinkageFit(Result):
 
     @numerical
     def ranks(self, level: float = 0.95, *, seed: Seed = 0) -> pd.DataFrame:
-        """Each row's expected rank among the rows, with an interval; 1 is the highest rate."""
+        """Each row's rank among the rows, where 1 is the highest rate.
+
+        Parameters
+        ----------
+        level : float
+            The probability inside each equal-tailed interval.
+        seed : int or numpy.random.Generator
+            For the simulated rankings.
+
+        Returns
+        -------
+        DataFrame
+            For each row: the expected rank as `estimate`, with its `lower` and `upper`.
+        """
         estimate, lower, upper = rank_summary(self.posterior, level, seed)
         return self._frame(estimate=estimate, lower=lower, upper=upper)
 
-    def places(self, labels: pd.DataFrame) -> Array:
+    def _positions(self, labels: pd.DataFrame) -> Array:
         """The position of the fitted row with each label; past the last for an unknown label."""
         known = pd.RangeIndex(len(self.counts)) if self.labels is None else self.labels
         if not known.is_unique or known.nlevels != labels.shape[1]:
@@ -464,15 +579,43 @@ class ShrinkageFit(Result):
         return match_levels(labels, known)
 
     def predict(self, exposure: Any = None) -> CountDistribution:
-        """Each row's count in a next period of the given exposure; by default, its own again."""
+        """The distribution of each row's count in a next period.
+
+        Parameters
+        ----------
+        exposure : float or array of shape (rows,), optional
+            That period's exposure. By default each row has its own again.
+
+        Returns
+        -------
+        CountDistribution
+            One distribution for each row.
+
+        Examples
+        --------
+        >>> import countbayes as cb
+        >>> fit = cb.shrink([0, 3, 9], exposure=2, prior=cb.GammaMixture([1], [2], [2]))
+        >>> fit.predict(exposure=4).mean().round(1).tolist()
+        [2.0, 5.0, 11.0]
+        """
         if exposure is None:
             exposure = self.exposure
         else:
             exposure = exposure_column(exposure, len(self.counts), self.labels)
         repeats = None if (self.weights == 1).all() else self.weights
-        return replace(self.posterior.counts_at(exposure), _repeats=repeats)
+        return replace(self.posterior._counts_at(exposure), _repeats=repeats)
 
     @numerical
     def check(self) -> pd.DataFrame:
-        """Observed against expected zeros, tails and PIT distance, with p-values."""
+        """Test whether the counts look like draws from the fitted model.
+
+        The p-values are conservative, since the prior was fitted to the same rows.
+
+        Returns
+        -------
+        DataFrame
+            The `observed` and `expected` value and the `p_value` of the zeros (the ones, if the
+            counts are truncated), of each 2.5% tail, and of the distance of the probability
+            integral transform from uniform. `passed` means p ≥ 0.01.
+        """
         return checks.goodness_of_fit(*self._model())

@@ -17,12 +17,12 @@ from countbayes.numerics.threads import map_rows
 from countbayes.shrinkage.averaging import few_gammas, starts
 from countbayes.shrinkage.averaging.candidate import Average, Candidate
 from countbayes.shrinkage.data.compression import Compressed, compress
-from countbayes.shrinkage.data.rows import Rows
+from countbayes.shrinkage.data.rows import RateRows
 from countbayes.shrinkage.data.sample import Sample
 from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.likelihood import log_marginal, total_log_likelihood, update
 from countbayes.shrinkage.model.mixture import checked_rate
-from countbayes.shrinkage.model.parametric import Model
+from countbayes.shrinkage.model.parametric import MixtureModel
 from countbayes.shrinkage.model.trend import ExposureTrend
 
 LEAST_PROBABILITY = 0.5
@@ -90,7 +90,7 @@ class NullModel(NamedTuple):
         unit = sample.unit
         data = _sharp_near(rate, sample).scaled(unit)
         at = rate / unit
-        smooth = Model(1, truncated, trend=trend.in_units(unit))
+        smooth = MixtureModel(1, truncated, trend=trend.in_units(unit))
         none_null = few_gammas.grown(smooth, data)
         candidates = [
             mode._replace(log_evidence=mode.log_evidence + _LOG_ODDS_OF_NONE).candidate()
@@ -108,7 +108,7 @@ class NullModel(NamedTuple):
         mixtures = [mixture.scaled(unit) for mixture in average.mixtures]
         return cls(average._replace(mixtures=mixtures), trend)
 
-    def probability(self, rows: Rows, threshold: Threshold) -> Array:
+    def probability(self, rows: RateRows, threshold: Threshold) -> Array:
         """Each row's probability of lying beyond the threshold."""
         mixtures, shares, _ = self.average
 
@@ -119,7 +119,7 @@ class NullModel(NamedTuple):
         width = max(len(prior.weights) for prior in mixtures)
         return np.asarray(map_rows(block, rows.size, width))
 
-    def _under(self, prior: Gammas, rows: Rows, threshold: Threshold) -> Array:
+    def _under(self, prior: Gammas, rows: RateRows, threshold: Threshold) -> Array:
         is_atom = np.isinf(prior.shapes)
         if is_atom.all():
             return np.zeros(rows.size)
@@ -167,10 +167,10 @@ def _sharp_near(rate: float, sample: Sample) -> Compressed:
     if near_size < sample.size:
         far = sample.shards.derive(_band, rate, False)
         parts.append(compress(far, whole.sharpest, whole.rows.size).rows)
-    return whole._replace(rows=Rows.joined(parts))
+    return whole._replace(rows=RateRows.joined(parts))
 
 
-def _band(rows: Rows, rate: float, inside: bool) -> Rows:
+def _band(rows: RateRows, rate: float, inside: bool) -> RateRows:
     """The rows that are near `rate`, or the others. A count's root has an SD of a half."""
     distances = 2 * np.abs(np.sqrt(rows.counts) - np.sqrt(rate * rows.exposure))
     return rows.take((distances < _NEAR) == inside)

@@ -25,7 +25,7 @@ def chance_limits(fit: ShrinkageFit, exposure: Array, levels: Array) -> Array:
 
 def spread_limits(fit: ShrinkageFit, exposure: Array, levels: Array) -> Array:
     """The same, if the units' rates vary as the fitted prior says."""
-    prior = fit.prior.as_gammas()
+    prior = fit.prior._as_gammas()
     scaled = exposure * fit.prior.trend.scale(exposure)
     factors = _typical_factors(fit, exposure)
     common = prior.take(prior.weights > _NEGLIGIBLE)

@@ -25,7 +25,10 @@ _SHARED = (
 
 
 class LazyRates(LazyDistribution):
+    """The posterior distribution of each rate in a Dask frame."""
+
     def mean_log(self) -> Any:
+        """The mean of each row's log rate."""
         return self._call("mean_log")
 
     def __repr__(self) -> str:
@@ -34,7 +37,20 @@ class LazyRates(LazyDistribution):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PartitionedFit(Result):
-    """As a `ShrinkageFit` or an `AdjustedFit`, but results for each row are lazy Dask frames."""
+    """What `cb.shrink` and `cb.shrink_adjusted` return on Dask.
+
+    Results for each row are lazy Dask frames. The members that do not concern single rows are those
+    of the ordinary fit: `prior`, `family`, `truncated`, `converged`, `optimality_gap` and
+    `iterations`, and for an adjusted fit `coefficients()`, `rate_ratios()`, `by`, `recipe`,
+    `columns` and `covariates`.
+
+    Attributes
+    ----------
+    log_likelihood : float
+        The marginal log-likelihood, summed over the partitions.
+    reference : float
+        The rate that reports and plots compare with.
+    """
 
     _parts: Partitions[ShrinkageFit]
     """Each partition as a fit of its own, under the prior that all of them share."""
@@ -61,11 +77,11 @@ class PartitionedFit(Result):
         return self._parts.empty._heading(self._rows, self.log_likelihood, self.reference)
 
     def summary(self, level: float = 0.95, *, per: float = 1) -> Any:
-        """As in memory, as a lazy frame."""
+        """The table of `ShrinkageFit.summary` or `AdjustedFit.summary`, as a lazy frame."""
         return self._parts.table(lambda fit: fit.summary(level, per=per))
 
     def ebgm(self) -> Any:
-        """As in memory, as a lazy frame."""
+        """The table of `ShrinkageFit.ebgm`, as a lazy frame."""
         return self._parts.table(lambda fit: fit.ebgm())
 
     def _preview(self) -> pd.DataFrame:
@@ -73,10 +89,18 @@ class PartitionedFit(Result):
 
     @property
     def posterior(self) -> LazyRates:
+        """The rates' distributions, as a `RatePosterior` whose methods give lazy results."""
         return LazyRates(self._parts.derive(lambda fit: (fit.labels, fit.posterior)))
 
     def predict(self, exposure: float | None = None) -> LazyCounts:
-        """Each row's count in a next period: of its own exposure again, or of one number."""
+        """Each row's next count, as a `CountDistribution` whose methods give lazy results.
+
+        Parameters
+        ----------
+        exposure : float, optional
+            One number for all the rows. By default each row has its own again, as the units of an
+            adjusted fit must.
+        """
         if exposure is not None and (hasattr(self, "by") or not np.isscalar(exposure)):
             _refuse("predict() with new rows or their exposures")
         counts = self._parts.derive(lambda fit: (fit.labels, fit.predict(exposure)))
@@ -85,13 +109,18 @@ class PartitionedFit(Result):
 
     @numerical
     def conditional_log_likelihood(self) -> float:
+        """The Poisson log-likelihood at the posterior means, summed over the partitions."""
         return float(self._parts.sum(lambda fit: [fit.conditional_log_likelihood()])[0])
 
     @numerical
     def flag(
         self, *, above: float | None = None, below: float | None = None, fdr: float = 0.05
     ) -> Any:
-        """`probability` and `flagged`, as in memory. `q_value` would need all the rows sorted."""
+        """The table of `ShrinkageFit.flag`, as a lazy frame.
+
+        It has `probability` and `flagged`, and `side` for two thresholds. It has no `q_value`,
+        which would need all the rows sorted.
+        """
         fdr = check_between("fdr", fdr, 0, 1)
         rules = [self._rule(threshold, fdr) for threshold in Threshold.each(above, below)]
         return self._parts.table(lambda fit: fit._flag_frame(*(rule(fit) for rule in rules)))
@@ -119,9 +148,11 @@ class PartitionedFit(Result):
         return self._parts.empty._spread_of(self._parts, level)
 
     def ranks(self, level: float = 0.95, *, seed: Seed = 0) -> NoReturn:
+        """Refused with an `InputError`: call it on the result of `compute()`."""
         _refuse("ranks()")
 
     def check(self) -> NoReturn:
+        """Refused with an `InputError`: call it on the result of `compute()`."""
         _refuse("check()")
 
     @numerical

@@ -11,11 +11,11 @@ from countbayes.errors import check_limit, tail_probabilities
 from countbayes.numerics import Array, Seed, generator
 from countbayes.numerics.chebyshev import interpolate_groups
 from countbayes.numerics.threads import numerical, slices
-from countbayes.predictive import Components, CountDistribution, arguments
-from countbayes.shrinkage.data.rows import Rows
+from countbayes.predictive import Components, CountDistribution
+from countbayes.predictive.arguments import MOST_VALUES, arguments, draw_count, probabilities
+from countbayes.shrinkage.data.rows import RateRows
 from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.likelihood import factors_of, map_posteriors, update
-from countbayes.shrinkage.model.mixture import draw_count, probabilities
 from countbayes.shrinkage.model.trend import ExposureTrend
 
 _INTERPOLATE_FROM = 2_000
@@ -24,11 +24,24 @@ _QUANTILE_ACCURACY = 1e-9
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RatePosterior:
-    """One distribution a row. A scalar argument gives shape (rows,), a sequence (rows, length)."""
+    """The posterior distribution of each row's rate, as in `fit.posterior`.
+
+    Methods return NumPy arrays. A number as the argument gives shape (rows,), and a sequence gives
+    (rows, length).
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> fit = cb.shrink([0, 3, 9], exposure=2, prior=cb.GammaMixture([1], [2], [2]))
+    >>> fit.posterior.mean().round(2).tolist()
+    [0.5, 1.25, 2.75]
+    >>> fit.posterior.sf(1).round(2).tolist()
+    [0.09, 0.63, 1.0]
+    """
 
     _prior: Gammas
     _trend: ExposureTrend
-    _distinct: Rows
+    _distinct: RateRows
     _places: Array
     _shape_factors: Array | None = None
     """What each row multiplies the prior's shapes by. Rows that have these are all distinct."""
@@ -47,7 +60,9 @@ class RatePosterior:
         return np.asarray(values[self._places])
 
     def _shape(self, points: Array) -> tuple[int, ...]:
-        check_limit("values", len(self) * points.size, 1e9, "Ask for fewer points at a time.")
+        check_limit(
+            "values", len(self) * points.size, MOST_VALUES, "Ask for fewer points at a time."
+        )
         return len(self), *points.shape
 
     def _of_rows(self, positions: Array | slice) -> Gammas:
@@ -58,18 +73,20 @@ class RatePosterior:
     def _with_new_units(self, shape_factors: Array) -> "RatePosterior":
         """With further rows that have no history, each under its own prior."""
         assert self._shape_factors is not None
-        rows = Rows.joined([self._distinct, Rows(*np.zeros((3, len(shape_factors))))])
+        rows = RateRows.joined([self._distinct, RateRows(*np.zeros((3, len(shape_factors))))])
         factors = np.concatenate([self._shape_factors, shape_factors])
         return replace(self, _distinct=rows, _places=np.arange(rows.size), _shape_factors=factors)
 
     def mean(self) -> Array:
+        """The mean of each row's rate, with shape (rows,)."""
         return self._map(Gammas.mean)
 
     def std(self) -> Array:
+        """The SD of each row's rate, with shape (rows,)."""
         return self._map(Gammas.std)
 
     def mean_log(self) -> Array:
-        """E[log rate]; −inf only where the rate may be exactly 0."""
+        """The mean of each row's log rate, which is −inf where the rate may be exactly 0."""
         return self._map(Gammas.mean_log)
 
     def _tail(self, t: Any, **side: bool) -> Array:
@@ -79,16 +96,42 @@ class RatePosterior:
         return table.reshape(shape)
 
     def cdf(self, t: Any, *, inclusive: bool = True) -> Array:
-        """P(rate ≤ t), or P(rate < t) if not `inclusive`. They differ only at a point mass."""
+        """The probability that each row's rate is at most `t`.
+
+        Parameters
+        ----------
+        t : float or sequence
+            The rates.
+        inclusive : bool
+            If false, it is P(rate < t). The two differ only at a point mass.
+
+        Returns
+        -------
+        ndarray
+            Of shape (rows,) for a number, and (rows, length) for a sequence.
+        """
         return self._tail(t, upper=False, inclusive=inclusive)
 
     def sf(self, t: Any) -> Array:
-        """P(rate > t)."""
+        """The probability that each row's rate exceeds `t`, shaped as for `cdf`."""
         return self._tail(t, upper=True)
 
     @numerical
     def ppf(self, q: Any) -> Array:
-        """Quantiles. On many rows they are interpolated in exposure, to a relative 1e-9."""
+        """The quantiles of each row's rate.
+
+        On many rows they are interpolated in exposure, to a relative error of 1e-9.
+
+        Parameters
+        ----------
+        q : float or sequence
+            Probabilities from 0 to 1.
+
+        Returns
+        -------
+        ndarray
+            Of shape (rows,) for a number, and (rows, length) for a sequence.
+        """
         levels = probabilities(q)
         shape = self._shape(levels)
 
@@ -117,19 +160,33 @@ class RatePosterior:
         return np.asarray(found[self._places].reshape(shape))
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """The (lower, upper) ends, each of shape (rows,), of equal-tailed intervals at `level`."""
         lower, upper = self.ppf(tail_probabilities(level)).T
         return lower, upper
 
     @numerical
     def rvs(self, size: int | None = None, seed: Seed = None) -> Array:
-        """Draws of shape (rows,) or (rows, size); rows are independent given the prior."""
+        """Simulated rates, which are independent between rows.
+
+        Parameters
+        ----------
+        size : int, optional
+            The number of draws for each row.
+        seed : int or numpy.random.Generator, optional
+            The same seed gives the same draws.
+
+        Returns
+        -------
+        ndarray
+            Of shape (rows,), or (rows, size) if `size` is given.
+        """
         rng, count = generator(seed), draw_count(size, len(self))
         draws = np.empty((len(self), count))
         for part in slices(len(self), 65_536 // max(len(self._prior.weights), count)):
             draws[part] = self._of_rows(part).draw(count, rng)
         return draws[:, 0] if size is None else draws
 
-    def counts_at(self, exposure: Array, units: Array | None = None) -> CountDistribution:
+    def _counts_at(self, exposure: Array, units: Array | None = None) -> CountDistribution:
         """The distribution of counts over a further, checked, `exposure`.
 
         `units` gives each count's row of the fit, by default its own. Past the last it is new,
@@ -140,7 +197,7 @@ class RatePosterior:
         if self._trend.power and (units >= len(self)).any():
             sizes = np.bincount(units, np.nan_to_num(exposure))[units]
         components = partial(self._next_counts, exposure, units, sizes)
-        return CountDistribution(components, len(units), len(self._prior.weights), shared=False)
+        return CountDistribution(components, len(units), len(self._prior.weights), _shared=False)
 
     def _next_counts(
         self, exposure: Array, units: Array, sizes: Array, positions: Array

@@ -6,10 +6,10 @@ from scipy import special
 
 from countbayes.errors import tail_probabilities
 from countbayes.numerics import Array
-from countbayes.shrinkage.data.rows import Rows
+from countbayes.shrinkage.data.rows import RateRows
 from countbayes.shrinkage.data.sample import Sample
 from countbayes.shrinkage.model.gammas import Gammas
-from countbayes.shrinkage.model.parametric import Model, matched_point
+from countbayes.shrinkage.model.parametric import MixtureModel, matched_point
 
 _MOST_ROUNDS = 30
 """A handful is usual; this only ends a cycle between two near values."""
@@ -51,14 +51,14 @@ def _from_moments(sample: Sample, tails: Array) -> Array:
     return np.asarray(unit * np.sqrt(np.maximum([variance, *bounds], 0)))
 
 
-def _mean_sums(rows: Rows, unit: float, dispersion: float) -> list[Array]:
+def _mean_sums(rows: RateRows, unit: float, dispersion: float) -> list[Array]:
     exposure = unit * rows.exposure
     weights = rows.weights / (1 + dispersion * exposure)
     return [weights @ rows.counts, weights @ exposure]
 
 
 def _square_sums(
-    rows: Rows, unit: float, mean: float, variance: float, information: float
+    rows: RateRows, unit: float, mean: float, variance: float, information: float
 ) -> list[Array]:
     """Weighted squares; their mean by chance and per unit of variance; and their noise, twice."""
     exposure = unit * rows.exposure
@@ -84,7 +84,7 @@ def _square_sums(
 
 def _from_likelihood(sample: Sample, prior: Gammas, tails: Array) -> Array:
     """Without the zeros, moments need a model: the prior's SD, as uncertain as one gamma's is."""
-    found = Model(1, truncated=True).climb(sample.sketch, matched_point(prior)[None])
+    found = MixtureModel(1, truncated=True).climb(sample.sketch, matched_point(prior)[None])
     to_log_sd = np.array([1, -0.5])
     curvature = found.curvature[0]
     is_peak = found.converged[0] and np.linalg.eigvalsh(curvature).min() > 0

@@ -60,13 +60,44 @@ def read_table(
     sheet: str | None = None,
     keep_totals: bool = False,
 ) -> Any:
-    """Read delimited or space-aligned text, a workbook or Parquet; gzipped or not; "-" is stdin.
+    """Read a table from a file as people save it.
 
-    Rows are labelled by their number in the file, so that a fit's messages point into it. Title
-    rows, empty rows and a totals row are left out. The columns named in `numbers` must hold
-    numbers and those in `text` stay as typed; both match in any letter case. Dates become
-    datetime64. A file whose name ends in .mtx or .mtx.gz is read as Matrix Market, and gives a
-    matrix for `shrink_columns`. A folder of Parquet files gives a Dask frame.
+    Title rows and empty rows are left out, and so is a row of totals, with a warning. Dates become
+    datetime64. A file that is ambiguous is refused, with a message that names the cell and the
+    option that settles it.
+
+    Parameters
+    ----------
+    source : str or Path
+        Delimited or space-aligned text, a workbook or Parquet, any of which may be gzipped; or "-"
+        for standard input. The content decides the format, not the extension.
+    numbers : str or list of str
+        The columns that must hold numbers.
+    text : str or list of str
+        The columns that stay as typed. Names here and in `numbers` match in any letter case, and
+        help to find the header and the sheet.
+    encoding : str
+        The encoding of a text file, such as "cp1252".
+    separator : str, optional
+        By default a comma, semicolon, tab, "|" or spaces, whichever the file uses.
+    decimal : str, optional
+        "." or ",", for a file whose cells do not settle it.
+    sheet : str, optional
+        A workbook's sheet. By default it is the first visible one that has the named columns.
+    keep_totals : bool
+        Whether a row that looks like a total is kept as data.
+
+    Returns
+    -------
+    DataFrame
+        Its rows are labelled by their number in the file, so that a fit's messages point there. A
+        folder of Parquet files gives a Dask frame. A file whose name ends in .mtx or .mtx.gz is
+        read as Matrix Market, and gives a matrix for `cb.shrink_columns`.
+
+    Examples
+    --------
+    >>> import countbayes as cb
+    >>> data = cb.read_table("districts.csv", numbers="cases", text="district")  # doctest: +SKIP
     """
     if str(source).lower().endswith((".mtx", ".mtx.gz")):
         return read_matrix(source)

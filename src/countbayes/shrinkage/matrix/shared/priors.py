@@ -17,7 +17,7 @@ from countbayes.shrinkage.matrix.shared.hierarchy import Evidence, Hierarchy, me
 from countbayes.shrinkage.matrix.shared.profiles import HUGE_TOTAL, STEP, Grid, Profiles, profiles
 from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.likelihood import exponentiate, total_log_likelihood
-from countbayes.shrinkage.priors.base import Estimate
+from countbayes.shrinkage.priors.base import PriorEstimate
 
 NAME = "shared"
 """As `prior=` of `shrink_columns`, and as the `family` of its fits."""
@@ -79,8 +79,8 @@ class Profiled(NamedTuple):
         return list(map(ColumnFit, *summaries, converged, estimates))
 
 
-def _estimate(priors: Gammas, column: int, converged: bool) -> Estimate:
-    return Estimate.of(priors.take(np.s_[:, column]), converged)
+def _estimate(priors: Gammas, column: int, converged: bool) -> PriorEstimate:
+    return PriorEstimate.of(priors.take(np.s_[:, column]), converged)
 
 
 def _view(counts: Any, start: int, stop: int) -> Any:
