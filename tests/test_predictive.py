@@ -93,3 +93,20 @@ def test_quantiles_are_found_where_the_variance_overflows(theta):
     found = build(theta, 0.0, False, means=means).ppf([0.25, 0.75])
     median = 1 if theta == np.inf else stats.gamma.median(theta, scale=1 / theta)
     np.testing.assert_allclose(found, means * median, rtol=1e-6)
+
+
+@pytest.mark.parametrize("spread", [0.0, 0.002, 0.1, 0.5, 3.0])
+@pytest.mark.parametrize(("mean", "theta"), [(30, 0.2), (300, 5.0), (1e5, 3.0), (1e4, np.inf)])
+def test_quantiles_over_many_draws_are_those_of_the_draws_own_cdf(mean, theta, spread):
+    rng = np.random.default_rng(0)
+    means = mean * rng.lognormal(0, 0.5, (6, 1)) * rng.lognormal(0, spread, (6, 600))
+    if theta == np.inf:
+        draws = stats.poisson(means)
+    else:
+        theta = theta * rng.lognormal(0, 0.1, (1, 600))
+        draws = stats.nbinom(theta, theta / (theta + means))
+    levels = [0.025, 0.5, 0.999]
+    found = CountDistribution(Components(means, theta).take, 6, 600, True).ppf(levels)
+    for counts, level in zip(found.T[:, :, None], levels, strict=True):
+        assert np.all(draws.cdf(counts).mean(1) >= level * (1 - 1e-11))
+        assert np.all(draws.cdf(counts - 1).mean(1) < level)

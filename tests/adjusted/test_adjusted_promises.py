@@ -117,7 +117,7 @@ def test_labels_given_as_units_share_a_rate_and_unlabelled_rows_do_not():
 @pytest.mark.parametrize(("level", "known"), [(4, True), (0.05, True), (4, False)])
 def test_intervals_of_totals_cover(level, known, monkeypatch):
     """With few events, or new sites, the error of the coefficients is half of a total's."""
-    monkeypatch.setattr(prediction, "_TOTAL_DRAWS", 1000)
+    monkeypatch.setattr(prediction, "SIMULATED_TOTALS", 1000)
     errors = []
     for seed in range(40):
         table = sites(seed, 100, level=level)

@@ -14,15 +14,25 @@ from scipy.linalg import lapack
 
 from countbayes.errors import InputError, warn
 from countbayes.numerics import Array
-from countbayes.numerics.threads import numerical
+from countbayes.numerics.threads import numerical, slices
 from countbayes.results import Result
 
 TOLERANCE = 1e-8
 """Convergence means max d_k − 1 is at most this."""
 SMALLEST_DENSITY = 1e-140
+"""Added to each row's density, so that the reciprocal of its square stays finite."""
 _MAX_ITERATIONS = 300
+"""Most problems take under ten."""
 _EM_STEPS = 4
+"""A few cheap steps take the start to where the quadratic model holds."""
 _WIDE = 150
+"""The most components that enter in one step, since its cost grows as their cube."""
+_BANDED_FROM = 64
+"""With fewer components, looking for the curvature's band costs more than it saves."""
+_BAND_ROWS = 256
+"""Few enough rows to share a narrow band, and enough for a fast matrix product."""
+_NEGLIGIBLE_ROOT = 1e-14
+"""Smaller entries of the curvature's root are lost beside its ridge."""
 _STEEPEST_START = 20
 """Past this slope, a start has all but missed some rows, and Newton's method would crawl."""
 
@@ -140,7 +150,7 @@ def _newton_step(
     if len(working) < point.shape[1]:
         likelihoods = likelihoods[:, working]
     current, gradient = point[:, working], slope[:, working] - 1
-    curvature = (likelihoods * (weights / density**2)[:, None]) @ likelihoods.mT
+    curvature = _curvature(likelihoods, weights, density)
     direction = _quadratic_optimum(curvature, gradient, current) - current
     change = (direction[:, None] @ likelihoods)[:, 0] * ((weights != 0) / density)
     # Newton's method only doubles a collapsed density each step, so none may fall too far.
@@ -154,6 +164,28 @@ def _newton_step(
         length[short] /= 2
     current += length[:, None] * direction
     point[:, working] = current / current.sum(1, keepdims=True)
+
+
+def _curvature(likelihoods: Array, weights: Array, density: Array) -> Array:
+    """The negated Hessian in the proportions, with shape (problem, component, component).
+
+    Precise rows are likely under only a few neighbouring components. So in one large problem,
+    each block of rows adds to the band of components that it reaches.
+    """
+    _, size, rows = likelihoods.shape
+    if len(weights) > 1 or size < _BANDED_FROM or weights.min() < 0:
+        return np.asarray((likelihoods * (weights / density**2)[:, None]) @ likelihoods.mT)
+    scale = np.sqrt(weights[0]) / density[0]
+    curvature = np.zeros((size, size))
+    blocks = slices(rows, _BAND_ROWS)
+    starts = [block.start for block in blocks]
+    largest = np.maximum.reduceat(likelihoods[0], starts, axis=1)
+    is_reached = largest * np.maximum.reduceat(scale, starts) > _NEGLIGIBLE_ROOT
+    for block, reached in zip(blocks, is_reached.T, strict=True):
+        band = slice(reached.argmax(), size - reached[::-1].argmax())
+        root = likelihoods[0, band, block] * scale[block]
+        curvature[band, band] += root @ root.T
+    return curvature[None]
 
 
 def _working_set(point: Array, slope: Array) -> Array:

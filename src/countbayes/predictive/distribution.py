@@ -21,6 +21,8 @@ from countbayes.tables.columns import counts_column
 
 _SAMPLED_VALUES = 65_536
 """Sampling keeps several work arrays, which stay in cache at this size."""
+_QUANTILE_BLOCKS = 2
+"""Quantiles take many short steps, whose overhead longer blocks spread over more rows."""
 _LEAST_WIDTH = 16
 """Placing a row's quadrature nodes takes about this many values, however few the nodes are."""
 
@@ -70,19 +72,19 @@ class CountDistribution:
     _repeats: Array | None = None
     """How often a total counts each row."""
 
-    def _map(self, function: Callable[[Components], Array]) -> Array:
-        """`function` of each row's own distribution."""
-        return self._map_rows(lambda c, _: function(c))
+    def _map(self, function: Callable[[Components], Array], longer: int = 1) -> Array:
+        """`function` of each row's own distribution, in blocks `longer` times as long as usual."""
+        return self._map_rows(lambda c, _: function(c), longer)
 
     @numerical
-    def _map_rows(self, function: Callable[[Components, Array], Array]) -> Array:
+    def _map_rows(self, function: Callable[[Components, Array], Array], longer: int = 1) -> Array:
         """The same for a function that is also told the rows' positions."""
 
         def by_draws(positions: Array) -> Array:
             def block(part: slice) -> Array:
                 return function(self._components(positions[part]), positions[part])
 
-            return np.asarray(map_rows(block, len(positions), self._width))
+            return np.asarray(map_rows(block, len(positions), self._width // longer))
 
         positions, shortcuts = np.arange(self.rows), self._shortcuts
         if shortcuts is None or not shortcuts.nodes or not self.rows:
@@ -99,9 +101,12 @@ class CountDistribution:
 
         return np.asarray(map_rows(by_nodes, self.rows, max(shortcuts.nodes, _LEAST_WIDTH)))
 
-    def _table(self, function: Callable[[Components, Array], Array], points: Array) -> Array:
+    def _table(
+        self, function: Callable[[Components, Array], Array], points: Array, longer: int = 1
+    ) -> Array:
         check_limit("values", self.rows * points.size, MOST_VALUES, "Ask for fewer rows at a time.")
-        return self._map(lambda c: function(c, points.ravel())).reshape(self.rows, *points.shape)
+        table = self._map(lambda c: function(c, points.ravel()), longer)
+        return table.reshape(self.rows, *points.shape)
 
     def _at_each(self, function: Callable[[Components, Any], Array], points: Array) -> Array:
         return self._table(lambda c, all_: np.column_stack([function(c, x) for x in all_]), points)
@@ -158,7 +163,7 @@ class CountDistribution:
 
     def ppf(self, q: Any) -> Array:
         """The smallest count of each row whose cdf reaches `q`, a probability or a sequence."""
-        return self._table(quantiles, probabilities(q))
+        return self._table(quantiles, probabilities(q), _QUANTILE_BLOCKS)
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """The (lower, upper) ends, each of shape (rows,), of equal-tailed intervals at `level`."""

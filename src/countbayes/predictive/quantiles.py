@@ -5,11 +5,22 @@ from scipy import special
 
 from countbayes.numerics import Array
 from countbayes.predictive.components import Components, Points
+from countbayes.predictive.condensed import Condensed
 
-# A step of the pmf's recurrence costs about a five-hundredth of a search by incomplete gamma or
-# beta functions.
-_RECURRENCE_REACH = 500
+_RECURRENCE_STEPS = 500
+"""So many steps of the pmf's recurrence cost as much as a search by incomplete beta functions."""
+_SPARE_STEPS = 20
+"""Even one open row is worth this many more steps, since a search has its overhead."""
+_CONDENSE_FROM = 25
+"""Below this count, the recurrence over all the draws is quicker than condensing them."""
+_LOWEST_START = -600
+"""The recurrence starts from P(0), whose log must be above this so as not to underflow."""
 _SKETCH_WIDTH = 32
+"""So many of the draws give a search its first guess."""
+_SECANT_STEPS = 8
+"""After these, every other step of a search bisects, so that it is sure to end."""
+_MOST_STEPS = 4_000
+"""More than bisection needs to cross all the floats."""
 
 
 def quantiles(c: Components, levels: Array) -> Array:
@@ -22,14 +33,40 @@ def quantiles(c: Components, levels: Array) -> Array:
     mean, variance = c.mixture_moments()
     found = np.full((len(mean), len(levels)), np.nan)
     found[:, levels == 1] = np.where(mean > 0, np.inf, mean)[:, None]
-    inner = np.flatnonzero(levels < 1)
-    # The recurrence starts from P(0), which must not underflow.
-    near = (mean + 2 * np.sqrt(variance) < _RECURRENCE_REACH) & (c.base_zero().min(1) > -600)
-    if near.any() and len(inner):
-        found[np.ix_(near, inner)] = _scan(c.take(near), targets[inner])
-    for column in inner:
-        if (rows := np.isnan(found[:, column]) & ~np.isnan(mean)).any():
-            found[rows, column] = _search(c.take(rows), targets[column])
+    inner = levels < 1
+    if not inner.any():
+        return found
+    high_counts = mean + 2 * np.sqrt(variance)
+    counts = found[:, inner]
+    is_high = (high_counts > _CONDENSE_FROM) & (high_counts < np.inf)
+    if is_high.any() and (is_high := is_high & Condensed.suited_rows(c)).any():
+        counts[is_high] = _by_condensing(c.take(is_high), targets[inner], high_counts[is_high])
+    is_open = np.isnan(counts).any(1) & ~np.isnan(mean)
+    if is_open.any():
+        known = counts[is_open]
+        counts[is_open] = _completed(c.take(is_open), targets[inner], high_counts[is_open], known)
+    found[:, inner] = counts
+    return found
+
+
+def _by_condensing(draws: Components, levels: Array, high_counts: Array) -> Array:
+    """NaN where the error of condensing leaves the count in doubt."""
+    condensed = Condensed.of(draws)
+    unknown = np.full((len(high_counts), len(levels)), np.nan)
+    found = _completed(condensed.components, levels, high_counts, unknown)
+    for counts, level in zip(found.T, levels, strict=True):
+        counts[~condensed.confirms(counts, level)] = np.nan
+    return found
+
+
+def _completed(c: Components, levels: Array, high_counts: Array, found: Array) -> Array:
+    """`found` with its gaps filled: by recurrence if a row's `high_counts` is low, or by search."""
+    is_near = high_counts < _RECURRENCE_STEPS
+    if is_near.any() and (is_near := is_near & (c.base_zero().min(1) > _LOWEST_START)).any():
+        found[is_near] = _scan(c.take(is_near), levels)
+    for counts, level in zip(found.T, levels, strict=True):
+        if (rows := np.isnan(counts)).any():
+            counts[rows] = _search(c.take(rows), level)
     return found
 
 
@@ -40,7 +77,7 @@ def _scan(c: Components, levels: Array) -> Array:
         cumulative[:, 0] += pmf
         short = cumulative < levels
         found += short
-        if count >= 2 * _RECURRENCE_REACH * short.any(1).mean() + 20 * short.any():
+        if count >= 2 * _RECURRENCE_STEPS * short.any(1).mean() + _SPARE_STEPS * short.any():
             break
     return np.where(short, np.nan, found)
 
@@ -62,14 +99,14 @@ def _search(c: Components, level: float) -> Array:
         )
     slope = np.sqrt(shape)
     place, miss = np.full((2, len(mean)), np.nan)
-    for step in range(4000):
+    for step in range(_MOST_STEPS):
         rows = np.flatnonzero(high - low > np.maximum(1, 1e-15 * high))
         if not len(rows):
             break
         below, above = low[rows], high[rows]
         geometric = np.sqrt(above) * np.sqrt(below + 2)  # their product can overflow
         middle = np.where(above > 8 * (below + 2), geometric, (below + above) / 2)
-        trusted = np.isfinite(guess[rows]) & (step < 8 or step % 2 == 0)
+        trusted = np.isfinite(guess[rows]) & (step < _SECANT_STEPS or step % 2 == 0)
         tried = np.clip(np.where(trusted, guess[rows], np.floor(middle)), below + 1, above - 1)
         some = c.take(rows)
         cdf = some.average(some.tail(tried[:, None], upper=False))

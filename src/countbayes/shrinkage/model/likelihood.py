@@ -14,6 +14,8 @@ from countbayes.shrinkage.model.trend import FLAT, ExposureTrend
 
 LARGE_COUNT = 1e5
 """Past this, terms of size count · log(count) cancel too much for the quick formulas."""
+LOG_RANGE = 300
+"""Log ratios are held to this size. Subnormal numbers would slow every product a hundredfold."""
 
 
 def log_likelihoods(counts: Array, exposure: Array, means: Array, shapes: Array) -> Array:
@@ -59,8 +61,7 @@ def exponentiate(table: Array) -> Array:
     """
     peak = table.max(-2, keepdims=True)
     table -= peak
-    # Subnormal numbers would slow the exponential and every later product a hundredfold.
-    np.exp(np.maximum(table, -300, out=table), out=table)
+    np.exp(np.maximum(table, -LOG_RANGE, out=table), out=table)
     return np.asarray(peak[..., 0, :])
 
 

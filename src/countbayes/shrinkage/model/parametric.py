@@ -20,6 +20,7 @@ from countbayes.numerics.threads import slices, threaded_sum
 from countbayes.shrinkage.data.rows import COMPONENTS, RateRows, Truncation, distinct
 from countbayes.shrinkage.data.sample import FEW_ROWS, Sample
 from countbayes.shrinkage.model.gammas import Gammas
+from countbayes.shrinkage.model.likelihood import LOG_RANGE
 from countbayes.shrinkage.model.trend import FLAT, ExposureTrend
 
 Penalty = Callable[[Array], Derivatives]
@@ -286,8 +287,7 @@ def _complement(jet: Jet) -> Jet:
 def _log_sum(logs: Array) -> tuple[Array, Array]:
     """log Σ exp over the second axis, and each term's share."""
     peak = logs.max(1, keepdims=True)
-    # The floor keeps out subnormal numbers, which are a hundred times slower.
-    shares = np.exp(np.maximum(logs - peak, -300))
+    shares = np.exp(np.maximum(logs - peak, -LOG_RANGE))
     total = shares.sum(1, keepdims=True)
     return (peak + np.log(total))[:, 0], shares / total
 

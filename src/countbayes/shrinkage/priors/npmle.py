@@ -8,15 +8,25 @@ from countbayes.numerics import Array
 from countbayes.numerics.special import poisson_log_pmf
 from countbayes.shrinkage.data.rows import RateRows
 from countbayes.shrinkage.data.sample import Extremes
+from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.grid import fit_weights, nearest_weights, solve_directly
 from countbayes.shrinkage.model.likelihood import log_marginal
 from countbayes.shrinkage.priors.base import PriorEstimate, PriorProblem, RatePrior
 
+_COMPRESSED_ROWS = 8_000
+"""Atoms that are placed on this many rows lose about 0.01 in log-likelihood on all of them."""
 _FIRST_ATOMS = 100
+"""Raw rates in the first grid, and the most badly fitted rows that get an atom in one round."""
 _MOST_ATOMS = 400
 """Data that need more atoms than this in use are too precise to gain from shrinkage."""
 _ROUNDS = 24
-_NEGLIGIBLE_GAIN = 1e-4
+"""Each halves the gaps between atoms. Most fits settle in about ten."""
+_NEGLIGIBLE_GAIN = 1e-7
+"""In log-likelihood for each row, over two rounds."""
+_FEWEST_ROWS = 1_000
+"""A smaller table is held to the gain of this many rows, which is already far below any noise."""
+_BAD_FIT = 2.0
+"""A row earns an atom if that would gain this much log-likelihood beyond the cost of its weight."""
 
 
 @dataclass(frozen=True)
@@ -37,27 +47,23 @@ class NPMLE(RatePrior):
 
     def estimate(self, problem: PriorProblem) -> PriorEstimate:
         """Fit weights on a grid of atoms, and refine the grid until the likelihood settles."""
-        rows = problem.sample.compressed(most=8_000)
+        rows = problem.sample.compressed(most=_COMPRESSED_ROWS)
         atoms = first = _first_atoms(rows, problem.sample.extremes)
-        gammas, scores = problem.start, [-np.inf] * 2
+        negligible = _NEGLIGIBLE_GAIN * max(rows.weights.sum(), _FEWEST_ROWS)
+        gammas = problem.start
+        scores = [-np.inf] * 2
         for _ in range(_ROUNDS):
             shapes = np.full(len(atoms), np.inf)
-            found = solve_directly(rows, atoms, shapes, nearest_weights(gammas, atoms, shapes))
+            start = nearest_weights(gammas, atoms, shapes)
+            found = solve_directly(rows, atoms, shapes, start)
             gammas = found.gammas.support()
             scores.append(found.log[-1].log_likelihood)
-            settled = scores[-1] - scores[-3] < _NEGLIGIBLE_GAIN * max(1, rows.weights.sum() / 1e3)
+            settled = scores[-1] - scores[-3] < negligible
             if settled or len(gammas.weights) > _MOST_ATOMS:
                 break
-            # Halve the gaps beside each atom in use, and offer badly fitted rows their own rate.
-            used = found.gammas.weights > 0
-            middles = ((atoms[1:] + atoms[:-1]) / 2)[used[1:] | used[:-1]]
-            shortfall = poisson_log_pmf(rows.counts, rows.counts)
-            shortfall -= log_marginal(gammas, rows.counts, rows.exposure)
-            worst = np.argsort(-shortfall)[:_FIRST_ATOMS]
-            worst = worst[shortfall[worst] > 2 + np.log(rows.weights.sum() / rows.weights[worst])]
-            # Atoms left behind would only slow each later round.
-            beside = atoms[np.convolve(used, np.ones(3))[1:-1] > 0]
-            atoms = _apart(np.r_[first, beside, middles, (rows.counts / rows.exposure)[worst]])
+            atoms = _apart(
+                np.concatenate([first, _refined(found.gammas), _missed_rates(rows, gammas)])
+            )
         weights, atoms, shapes = found.gammas
         found = fit_weights(problem.sample, atoms, shapes, weights)
         return PriorEstimate.on_grid(found._replace(converged=found.converged and settled))
@@ -71,6 +77,24 @@ def _first_atoms(rows: RateRows, extremes: Extremes) -> Array:
     typical = np.clip(rows.pooled_rate() * np.geomspace(1e-3, 10, 30), rates[0], rates[-1])
     sampled = rates[np.linspace(0, len(rates) - 1, _FIRST_ATOMS).astype(int)]
     return _apart(np.r_[even, typical, sampled])
+
+
+def _refined(grid: Gammas) -> Array:
+    """The atoms in use, their neighbours, and the points between. Others would only slow it."""
+    atoms = grid.means
+    used = grid.weights > 0
+    middles = ((atoms[1:] + atoms[:-1]) / 2)[used[1:] | used[:-1]]
+    beside = atoms[np.convolve(used, np.ones(3))[1:-1] > 0]
+    return np.concatenate([beside, middles])
+
+
+def _missed_rates(rows: RateRows, prior: Gammas) -> Array:
+    """The raw rates of the rows that the prior fits worst."""
+    counts, exposure, weights = rows
+    shortfall = poisson_log_pmf(counts, counts) - log_marginal(prior, counts, exposure)
+    worst = np.argsort(-shortfall)[:_FIRST_ATOMS]
+    worst = worst[shortfall[worst] > _BAD_FIT + np.log(weights.sum() / weights[worst])]
+    return np.asarray(counts[worst] / exposure[worst])
 
 
 def _apart(atoms: Array) -> Array:
