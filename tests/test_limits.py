@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -25,6 +26,7 @@ CPU_SECONDS = 20
 MILLION = 10**6
 
 
+@cache
 def table(rows):
     rng, ids = np.random.default_rng(1), np.arange(rows)
     factors = {"id": ids, "a": ids % 4000, "b": ids % 3999, "c": ids % 2999, "few": ids % 3}
@@ -346,4 +348,6 @@ def test_each_refusal_gives_the_size_the_limit_and_a_way_out(endings):
 if __name__ == "__main__":
     for public in cb.__all__:  # imported once, for all the children
         getattr(cb, public)
+    table(MILLION)
+    small().predict(table(200))
     print(json.dumps({name: under_caps(case[-1]) for name, case in CASES.items()}))

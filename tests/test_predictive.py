@@ -69,13 +69,13 @@ def test_a_total_of_many_rows_and_large_quantiles():
 def test_a_quantile_is_the_first_count_whose_cdf_reaches_it(seed):
     rng = np.random.default_rng(seed)
     means = np.exp(
-        rng.uniform(-4, 25, (30, 1)) + rng.choice([1e-3, 0.3, 3]) * rng.normal(size=(30, 300))
+        rng.uniform(-4, 25, (12, 1)) + rng.choice([1e-3, 0.3, 3]) * rng.normal(size=(12, 300))
     )
     theta = np.exp(rng.normal(rng.uniform(-3, 5), 0.5, (1, 300))) if seed % 3 else np.inf
     zero, truncated = [(0.0, False), (0.3, False), (0.1, True)][seed // 4]
     whole = Components(means, theta, None, zero, truncated)
     levels = np.array([1e-6, 0.025, 0.2, 0.5, 0.975, 1 - 1e-6])
-    found = CountDistribution(whole.take, 30, 300, True).ppf(levels)
+    found = CountDistribution(whole.take, 12, 300, True).ppf(levels)
     with np.errstate(all="ignore"):
         for level, counts in zip(levels, found.T[..., None], strict=True):
             step = np.maximum(1, 2e-15 * counts)

@@ -1,11 +1,30 @@
+from contextlib import contextmanager
+
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
+# A cluster's watch on itself would take much of these tests' time.
+UNWATCHED = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.system-monitor.disk": False,
+    "distributed.worker.memory.monitor-interval": "1s",
+}
 
+
+@contextmanager
 def start_cluster():
+    with dask.config.set(UNWATCHED), two_workers() as started:
+        yield started
+
+
+def two_workers():
     return LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard": False}, memory_limit="2GB", silence_logs=50,

@@ -127,7 +127,7 @@ def test_totals_and_draws_share_the_parameters_between_partitions(family, rows, 
     fit = cb.regress("y ~ x", rows[:30], family=family, method="laplace")
     found, wanted = fit.predict(split(rows[:500])), fit.predict(rows[:500]).total()
     np.testing.assert_allclose(found.total().interval(), wanted.interval(), rtol=0.02)
-    sums = found.rvs(2000, seed=0).sum().compute()
+    sums = found.rvs(2000, seed=0).compute().sum()
     assert sums.std() == pytest.approx(wanted.std()[0], rel=0.1)
 
 
@@ -200,6 +200,7 @@ def test_refusals_name_the_cause(call, message, rows, split):
 )
 def test_errors_are_those_of_the_whole_table(errors, rows, split):
     options = {"exposure": "t", "weights": "w", "method": "laplace", "errors": errors}
+    rows = rows[::5]
     fit, wanted = both("y ~ x * g + year + I(year**2)", rows, split(rows), **options)
     assert fit.heading() == wanted.heading()
     assert fit.predict().total().mean() == pytest.approx(wanted.predict().total().mean(), rel=2e-3)

@@ -1,15 +1,19 @@
 """Weighted (count, exposure) rows, and their distinct ones."""
 
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from countbayes.numerics import Array
+from countbayes.numerics.threads import slices, threaded_map
 
 Truncation = bool | Literal["components"]
 """Whether zeros go unrecorded. With "components", each gamma is truncated before they are mixed."""
 COMPONENTS: Literal["components"] = "components"
+BLOCK_ROWS = 65_536
+"""A NumPy call on this many rows is long beside the time that it holds the interpreter's lock."""
 
 
 class RateRows(NamedTuple):
@@ -34,7 +38,9 @@ class RateRows(NamedTuple):
 
     def take(self, chosen: Array | slice) -> "RateRows":
         """Some of the rows."""
-        return RateRows(*(column[..., chosen] for column in self))
+        return RateRows(
+            *(column[chosen] if column.ndim == 1 else column[..., chosen] for column in self)
+        )
 
     def informative(self) -> "RateRows":
         """The rows that say something about the prior."""
@@ -64,7 +70,7 @@ def distinct(values: Array) -> tuple[Array, Array]:
         and ((whole := values.astype(np.intp)) == values).all()
     ):
         present = np.bincount(whole.ravel()) > 0
-        return np.flatnonzero(present).astype(float), (present.cumsum() - 1)[whole]
+        return np.flatnonzero(present).astype(float), (present.cumsum() - 1).take(whole)
     levels, places = np.unique(values, return_inverse=True)
     return levels, places.reshape(values.shape)
 
@@ -75,12 +81,34 @@ def collapse(rows: RateRows) -> tuple[RateRows, Array]:
     if not rows.size or rows.exposure.min() == rows.exposure.max():
         exposure = rows.exposure[:1].repeat(len(levels))
         return RateRows(levels, exposure, np.bincount(places, rows.weights)), places
-    order = np.argsort(rows.exposure)
     # Narrow integers get NumPy's radix sort, several times faster than a lexicographic one.
-    order = order[np.argsort(places.astype(np.min_scalar_type(len(levels)))[order], kind="stable")]
-    counts, exposure = rows.counts[order], rows.exposure[order]
+    ranks = places.astype(np.min_scalar_type(len(levels)))
+    if rows.size <= BLOCK_ROWS:
+        return _collapse_ranked(rows, ranks)
+    # Rows of different counts never merge, so each run of whole counts is sorted on its own.
+    by_count = np.argsort(ranks, kind="stable")
+    ends = np.bincount(places).cumsum()
+    cuts = ends[np.searchsorted(ends, [part.stop for part in slices(rows.size, BLOCK_ROWS)])]
+    runs = [by_count[start:stop] for start, stop in pairwise([0, *np.unique(cuts)])]
+    found = threaded_map(lambda run: _collapse_ranked(rows.take(run), ranks[run]), runs)
+    offsets = np.cumsum([0, *(part.size for part, _ in found)])
+
+    def place(number: int) -> None:
+        places[runs[number]] = found[number][1] + offsets[number]
+
+    threaded_map(place, range(len(runs)))
+    return RateRows.joined([part for part, _ in found]), places
+
+
+def _collapse_ranked(rows: RateRows, ranks: Array) -> tuple[RateRows, Array]:
+    """As `collapse`, given the rank of each row's count."""
+    order = np.argsort(rows.exposure)
+    order = order[np.argsort(ranks[order], kind="stable")]
+    counts = rows.counts[order]
+    exposure = rows.exposure[order]
     first = np.ones(rows.size, dtype=bool)
     first[1:] = (counts[1:] != counts[:-1]) | (exposure[1:] != exposure[:-1])
+    places = np.empty(rows.size, dtype=np.intp)
     places[order] = first.cumsum() - 1
     return RateRows(counts[first], exposure[first], np.bincount(places, rows.weights)), places
 

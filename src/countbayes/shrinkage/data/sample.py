@@ -8,11 +8,14 @@ import numpy as np
 
 from countbayes.errors import InputError
 from countbayes.numerics.shards import Shards
+from countbayes.shrinkage.data.blocks import in_blocks
 from countbayes.shrinkage.data.compression import Compressed, compress
 from countbayes.shrinkage.data.rows import RateRows, collapse
 
 FEW_ROWS = 2_000
 """Up to this many distinct rows are never compressed."""
+_ROW_BYTES = 24
+"""A count, an exposure and a weight."""
 
 
 class Extremes(NamedTuple):
@@ -39,9 +42,9 @@ class Sample:
         if not size:
             raise InputError("No row has both a positive exposure and a positive weight. Give one.")
         # A short table of frequencies says all that the partitions could.
-        return (
-            cls(shards.kept(24 * size), size) if table is None else cls(Shards(table), table.size)
-        )
+        if table is not None:
+            return cls(Shards(table), table.size)
+        return cls(shards.kept(_ROW_BYTES * size), size)
 
     def compressed(self, sharpest: float = np.inf, most: int = 20_000) -> RateRows:
         """The rows themselves, if they are few."""
@@ -51,7 +54,7 @@ class Sample:
         """The compressed rows, with the sharpest gamma that they can judge."""
         if self.size <= FEW_ROWS:
             return Compressed(self.shards.only())
-        return compress(self.shards, sharpest, most)
+        return compress(in_blocks(self.shards), sharpest, most)
 
     @property
     def unit(self) -> float:
@@ -74,7 +77,7 @@ class Sample:
     @cached_property
     def extremes(self) -> Extremes:
         """Over all the shards."""
-        lowest, highest, finest, exposure = zip(*self.shards.map(_extremes), strict=True)
+        lowest, highest, finest, exposure = zip(*in_blocks(self.shards).map(_extremes), strict=True)
         return Extremes(min(lowest), max(highest), min(finest), max(exposure))
 
 

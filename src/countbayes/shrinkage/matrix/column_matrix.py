@@ -124,6 +124,8 @@ def check_entries(counts: Any, exposure: Array, names: pd.Index, labels: pd.Inde
     """Refuse, by column and row, a count that is no count or that has no exposure."""
     if not exposure.any():
         raise InputError("No row has a positive exposure. Give one.")
+    if exposure.all() and counts.data.min(initial=1) > 0 and counts.data.max(initial=1) < np.inf:
+        return
     if exposure.ndim == 1:
         is_unexposed = (exposure == 0)[counts.indices]
     elif (is_empty := ~exposure.any(0)).any():

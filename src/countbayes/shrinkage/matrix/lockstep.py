@@ -125,8 +125,11 @@ def _like_lengths(lengths: Array, rows: int) -> list[Array]:
 
 
 def _only(columns: Any, kept: Array) -> Any:
-    edges = np.r_[0, kept.cumsum()][columns.indptr]
-    return type(columns)((columns.data[kept], columns.indices[kept], edges), columns.shape)
+    """CSC columns with only the entries that `kept` marks."""
+    entries = np.flatnonzero(kept)
+    edges = np.searchsorted(entries, columns.indptr).astype(columns.indices.dtype)
+    parts = columns.data.take(entries), columns.indices.take(entries), edges
+    return type(columns)(parts, columns.shape)
 
 
 def _at_nodes(count: float, nodes: Nodes, weights: Array) -> RateRows:

@@ -60,11 +60,19 @@ class Gammas(NamedTuple):
 
     def std(self) -> Array:
         """The SD of each mixture."""
+        return self.mean_and_std()[1]
+
+    def mean_and_std(self) -> tuple[Array, Array]:
+        """Both, for the price of the second."""
         # Relative to the mean, so that squares neither cancel nor overflow.
         mean = self.mean()
         relative = self.means / np.where(mean > 0, mean, 1)
-        spread = relative**2 / self.shapes + (relative - 1) ** 2
-        return np.asarray(mean * np.sqrt((self.weights * spread).sum(0)))
+        squares = np.square(relative)
+        squares /= self.shapes
+        relative -= 1
+        squares += np.square(relative, out=relative)
+        variation = np.einsum("k...,k...->...", self.weights, squares)
+        return mean, np.asarray(mean * np.sqrt(variation))
 
     def mean_log(self) -> Array:
         """The mean of the log rate under each mixture."""

@@ -14,6 +14,8 @@ from countbayes.shrinkage.model.trend import FLAT, ExposureTrend
 
 LARGE_COUNT = 1e5
 """Past this, terms of size count · log(count) cancel too much for the quick formulas."""
+_LONGER_BLOCKS = 2
+"""Posteriors take many calls, which must be long or threads queue for the interpreter's lock."""
 LOG_RANGE = 300
 """Log ratios are held to this size. Subnormal numbers would slow every product a hundredfold."""
 
@@ -158,8 +160,12 @@ def update(
     weights /= weights.sum(0)
     means = prior.means[:, None]
     shapes = row_shapes(prior, shape_factors)
-    updated = means + (means / shapes) * counts
-    updated /= 1 + (means / shapes) * exposure
+    scales = means / shapes
+    updated = scales * counts
+    updated += means
+    divisor = scales * exposure
+    divisor += 1
+    updated /= divisor
     return Gammas(weights, updated, shapes + counts)
 
 
@@ -177,4 +183,4 @@ def map_posteriors(
         factors = factors_of(shape_factors, part)
         return function(update(prior, counts[part], exposure[part], trend, factors))
 
-    return np.asarray(map_rows(block, len(counts), 2 * len(prior.weights)))
+    return np.asarray(map_rows(block, len(counts), len(prior.weights) // _LONGER_BLOCKS))

@@ -261,10 +261,13 @@ def _gamma_jet(
         value, slope, bend = (term.take(flat) for term in (value, slope, bend))
     jet.first[1] += slope
     jet.second[1][1] += bend
+    value = jet.value + value
     if levels[-1] > _LARGE_COUNT:
-        exact = special.negative_binomial_log_pmf(counts, np.exp(log_mean), np.exp(log_shape))
-        return jet._replace(value=exact)
-    return jet._replace(value=jet.value + value)
+        large = np.flatnonzero(counts.reshape(-1, counts.shape[-1]).max(0) > _LARGE_COUNT)
+        value[..., large] = special.negative_binomial_log_pmf(
+            counts[..., large], np.exp(log_mean[..., large]), np.exp(log_shape)
+        )
+    return jet._replace(value=value)
 
 
 def _with_atom(jet: Jet, value: Array) -> Jet:

@@ -245,7 +245,12 @@ class ShrinkageFit(Result):
         return float(self.weights @ np.where(self.weights > 0, values, 0))
 
     def _frame(self, **columns: Array) -> pd.DataFrame:
-        return pd.DataFrame(columns, index=self.labels)
+        """Of the rows. Only the fit's own arrays are copied, so that edits cannot reach them."""
+        own = {id(value) for value in vars(self).values()}
+        columns = {
+            name: values.copy() if id(values) in own else values for name, values in columns.items()
+        }
+        return pd.DataFrame(columns, index=self.labels, copy=False)
 
     @numerical
     def summary(self, level: float = 0.95, *, per: float = 1) -> pd.DataFrame:
@@ -276,12 +281,13 @@ class ShrinkageFit(Result):
         """
         per = check_between("per", per)
         lower, upper = self.posterior.interval(level)
+        mean, sd = self.posterior._mean_and_std()
         return self._frame(
             count=self.counts,
             exposure=self.exposure,
             raw_rate=per * self.counts / self.exposure,
-            estimate=per * self.posterior.mean(),
-            sd=per * self.posterior.std(),
+            estimate=per * mean,
+            sd=per * sd,
             lower=per * lower,
             upper=per * upper,
         )

@@ -10,16 +10,18 @@ import numpy as np
 from countbayes.errors import check_limit, tail_probabilities
 from countbayes.numerics import Array, Seed, generator
 from countbayes.numerics.chebyshev import interpolate_groups
-from countbayes.numerics.threads import numerical, slices
+from countbayes.numerics.threads import numerical, slices, threaded_map
 from countbayes.predictive import Components, CountDistribution
 from countbayes.predictive.arguments import MOST_VALUES, arguments, draw_count, probabilities
-from countbayes.shrinkage.data.rows import RateRows
+from countbayes.shrinkage.data.rows import BLOCK_ROWS, RateRows
 from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.likelihood import factors_of, map_posteriors, update
 from countbayes.shrinkage.model.trend import ExposureTrend
 
 _INTERPOLATE_FROM = 2_000
+"""With fewer distinct rows, few counts are common enough to pay for their nodes."""
 _QUANTILE_ACCURACY = 1e-9
+"""Relative, and far below the last digit that anyone reads."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,7 +59,21 @@ class RatePosterior:
         counts, exposure, _ = self._distinct
         options = self._trend, self._shape_factors
         values = map_posteriors(function, self._prior, counts, exposure, *options)
-        return np.asarray(values[self._places])
+        return self._by_row(values)
+
+    def _by_row(self, values: Array) -> Array:
+        """From the distinct rows to all of them."""
+        found = np.empty((len(self), *values.shape[1:]), values.dtype)
+
+        def fill(part: slice) -> None:
+            found[part] = values.take(self._places[part], axis=0)
+
+        threaded_map(fill, slices(len(self), BLOCK_ROWS))
+        return found
+
+    def _mean_and_std(self) -> Array:
+        """Both in one pass, with shape (2, rows)."""
+        return self._map(lambda posteriors: np.column_stack(posteriors.mean_and_std())).T
 
     def _shape(self, points: Array) -> tuple[int, ...]:
         check_limit(
@@ -147,17 +163,22 @@ class RatePosterior:
         is_shared = self._shape_factors is None
         if self._distinct.size < _INTERPOLATE_FROM or not (is_smooth and is_shared):
             return self._map(quantiles).reshape(shape)
-        counts, exposure, _ = self._trend.applied(self._distinct)
-        # Rows without exposure form their own group, which is evaluated directly.
-        groups = np.where(exposure > 0, counts, -1)
-        logs = interpolate_groups(
-            lambda group, at: log_quantiles(np.maximum(group, 0), at),
-            groups,
-            np.log(exposure),
-            _QUANTILE_ACCURACY,
-        )
-        found = np.exp(logs) * self._trend.scale(self._distinct.exposure)[:, None]
-        return np.asarray(found[self._places].reshape(shape))
+
+        def interpolated(part: slice) -> Array:
+            rows = self._distinct.take(part)
+            scale = self._trend.scale(rows.exposure)
+            # Rows without exposure form their own group, which is evaluated directly.
+            logs = interpolate_groups(
+                lambda group, at: log_quantiles(np.maximum(group, 0), at),
+                np.where(rows.exposure > 0, rows.counts, -1),
+                np.log(rows.exposure * scale),
+                _QUANTILE_ACCURACY,
+            )
+            return np.asarray(np.exp(logs) * scale[:, None])
+
+        # The last blocks hold the rare counts, which cost the most, so they are started first.
+        blocks = threaded_map(interpolated, slices(self._distinct.size, BLOCK_ROWS)[::-1])
+        return self._by_row(np.concatenate(blocks[::-1])).reshape(shape)
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """The (lower, upper) ends, each of shape (rows,), of equal-tailed intervals at `level`."""
@@ -182,7 +203,7 @@ class RatePosterior:
         """
         rng, count = generator(seed), draw_count(size, len(self))
         draws = np.empty((len(self), count))
-        for part in slices(len(self), 65_536 // max(len(self._prior.weights), count)):
+        for part in slices(len(self), BLOCK_ROWS // max(len(self._prior.weights), count)):
             draws[part] = self._of_rows(part).draw(count, rng)
         return draws[:, 0] if size is None else draws
 

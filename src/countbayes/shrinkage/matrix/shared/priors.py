@@ -25,7 +25,7 @@ _SCORES, _WEIGHTS = roots_hermitenorm(5)
 """A Gauss-Hermite rule through the shape's quantiles, which reaches those of 0.2% and 99.8%."""
 _CHUNK_COLUMNS = 1_024
 """Arrays of this many columns by nodes, or by shapes, stay in cache."""
-_RUN_ENTRIES = 24_000
+_RUN_ENTRIES = 48_000
 """So do those of this many entries by components."""
 _BATCH = 16
 """Chunks between reports of progress."""
@@ -112,7 +112,7 @@ def _log_likelihoods(counts: Any, totals: Array, grid: Grid, priors: Gammas) -> 
     starts = np.unique(counts.indptr[:-1] // _RUN_ENTRIES, return_index=True)[1].tolist()
     for start, stop in zip(starts, [*starts[1:], len(values)], strict=True):
         own = priors.take(np.s_[:, start:stop])
-        values[start:stop] += _of_entries(_view(counts, start, stop), grid.exposure, own)
+        values[start:stop] += _of_entries(counts, slice(start, stop), grid.exposure, own)
     for column in np.flatnonzero(totals > HUGE_TOTAL).tolist():
         values[column] = by_row(column)
     return values
@@ -125,22 +125,24 @@ def _of_zeros(counts: Any, nodes: Nodes, priors: Gammas) -> Array:
     return np.asarray(np.vecdot(nodes.of_zeros(counts), peaks + np.log(table.sum(1))))
 
 
-def _of_entries(counts: Any, exposure: Array, priors: Gammas) -> Array:
+def _of_entries(matrix: Any, run: slice, exposure: Array, priors: Gammas) -> Array:
     """The costly terms are taken once for each distinct count of a column."""
-    width = counts.shape[1]
-    columns = np.repeat(np.arange(width), np.diff(counts.indptr))
-    levels, places = distinct(counts.data)
+    edges = matrix.indptr[run.start : run.stop + 1]
+    counts = matrix.data[edges[0] : edges[-1]]
+    width = len(edges) - 1
+    columns = np.repeat(np.arange(width), np.diff(edges))
+    levels, places = distinct(counts)
     pairs, places = distinct(columns * len(levels) + places)
     owners, own_levels = np.divmod(pairs.astype(np.intp), max(len(levels), 1))
     weights, means, shapes = priors.take(np.s_[:, owners])
     scales = means / shapes
     at = levels[own_levels]
     constants = np.log(weights) + special.log_coefficient(at, shapes) + at * np.log(scales)
-    sizes = exposure[counts.indices]
+    sizes = exposure.take(matrix.indices[edges[0] : edges[-1]])
     table = scales.take(places, 1)
     table *= sizes
     np.log1p(table, out=table)
     table *= (-shapes - at).take(places, 1)
     table += constants.take(places, 1)
-    values = exponentiate(table) + np.log(table.sum(0)) + counts.data * np.log(sizes)
+    values = exponentiate(table) + np.log(table.sum(0)) + counts * np.log(sizes)
     return np.bincount(columns, values, width)
