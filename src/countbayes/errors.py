@@ -23,7 +23,8 @@ def warn(message: str) -> None:
     frame: FrameType | None = sys._getframe()
     depth = 1
     while frame and frame.f_globals.get("__name__", "").startswith(("countbayes", "functools")):
-        frame, depth = frame.f_back, depth + 1
+        frame = frame.f_back
+        depth = depth + 1
     warnings.warn(message, FitWarning, stacklevel=depth)
 
 

@@ -72,7 +72,8 @@ class AdjustedFit(ShrinkageFit):
         return cls(*_shrinkage_fields(relative), *own)
 
     def _joined(self, parts: list[Any]) -> "AdjustedFit":
-        relative, adjustment = super()._joined(parts), self._adjustment
+        relative = super()._joined(parts)
+        adjustment = self._adjustment
         own = np.hstack([[part._unit_exposure, part._unusual_variances] for part in parts])
         if self.by is not None and relative.labels is not None:
             # Sorted, as the units of a fit in memory are.
@@ -121,7 +122,8 @@ class AdjustedFit(ShrinkageFit):
             A row for each coefficient: `estimate`, the standard error `sd`, `lower`, `upper`, and
             Wald's `z` and `p_value`.
         """
-        parameters, dispersion = self._adjustment.parameters, self._adjustment.dispersion
+        parameters = self._adjustment.parameters
+        dispersion = self._adjustment.dispersion
         if surroundings := self._adjustment.surroundings:
             # Only the regression with the terms knows how far they can stand in for a covariate.
             terms = surroundings.estimate

@@ -63,7 +63,8 @@ class Search:
     def of(cls, problem: Problem, units: Shards[Units]) -> "Search":
         """From the Poisson fit, under `regress`'s default prior if it has no single maximum."""
         found = find_supremum(problem, problem.start())
-        belief, start = None, found.gaussian.mean
+        belief = None
+        start = found.gaussian.mean
         if found.directions or found.undetermined.size or found.collinear.any():
             belief = resolve(None, problem)
             start = find_mode(problem, belief, problem.start()).point
@@ -110,7 +111,8 @@ class Search:
             if share < _LEAST_SHARE or not np.isfinite(distance):
                 break
             point = point + share * step
-            last_step, last_distance = step, distance
+            last_step = step
+            last_distance = distance
         return state
 
     def levelled(self, point: Array) -> Array:

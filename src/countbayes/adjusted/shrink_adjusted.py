@@ -179,7 +179,8 @@ def shrink_adjusted(
     )
     names = ColumnNames(response, exposure_name)
     estimate = PriorEstimate(found, state.converged)
-    point, typical = state.point, doubts.typical
+    point = state.point
+    typical = doubts.typical
 
     def fit_of(part: tuple[Units, Array]) -> AdjustedFit:
         own, variances = part

@@ -122,8 +122,10 @@ class _LeftOut(NamedTuple):
 def learn_surroundings(problem: Problem, units: Units) -> Learned:
     """For a Poisson `problem` with terms, whose rows lie in `units`."""
     whole, own = _with_own_effects(problem, units)
-    prior, point = resolve(None, whole), whole.start()
-    counts, totals = whole.observed.counts, units.counts
+    prior = resolve(None, whole)
+    point = whole.start()
+    counts = whole.observed.counts
+    totals = units.counts
     for _ in range(_MOST_ROUNDS):
         fitted = replace(whole, shards=Shards(replace(whole.observed, counts=counts)))
         gaussian, at_mode = gaussian_at(find_mode(fitted, prior, point))
@@ -131,7 +133,8 @@ def learn_surroundings(problem: Problem, units: Units) -> Learned:
         mode = Marginal(fitted.likelihood, fitted.layout).mode(point)
         left_out = _leave_out(mode, units, own)
         is_outlier = _surprise(units.counts, left_out) > _OUTLIER
-        before, totals = totals, np.where(is_outlier, left_out.expected, units.counts)
+        before = totals
+        totals = np.where(is_outlier, left_out.expected, units.counts)
         if np.abs(np.log1p(totals) - np.log1p(before)).max() < _SETTLED:
             break
         means = np.exp(mode.predictors[0])
@@ -150,9 +153,11 @@ def learn_surroundings(problem: Problem, units: Units) -> Learned:
 
 def _with_own_effects(problem: Problem, units: Units) -> tuple[Problem, _Own]:
     """A map of the units has an independent part already. Otherwise one is added."""
-    layout, rows = problem.layout, problem.observed.rows
+    layout = problem.layout
+    rows = problem.observed.rows
     for number, (term, layers) in enumerate(zip(layout.terms, layout.term_layers, strict=True)):
-        codes, levels = problem.likelihood.layers[layers[0]].codes, np.zeros(units.size, np.intp)
+        codes = problem.likelihood.layers[layers[0]].codes
+        levels = np.zeros(units.size, np.intp)
         levels[units.codes] = codes
         is_within = np.array_equal(levels[units.codes], codes)
         is_alone = len(np.unique(codes)) == np.count_nonzero(units.sizes)
@@ -193,7 +198,9 @@ def _learned(
     layout: Layout, effects: Effects, units: Units, own: _Own, left_out: _LeftOut
 ) -> Learned:
     """In the terms of `layout`, which lacks any that was added for the units."""
-    whole, mode, system = effects.estimate, effects.mode, effects.mode.marginal.system
+    whole = effects.estimate
+    mode = effects.mode
+    system = effects.mode.marginal.system
     parameters, draws = effects.draws
     assert draws is not None
     is_shared = np.ones(len(mode.effects))

@@ -148,13 +148,15 @@ class Units:
 
     def within(self, point: Array) -> float:
         """The multinomial log probability of the rows' counts, given their units' totals."""
-        counts, means = self.likelihood.counts, self.means(point)
+        counts = self.likelihood.counts
+        means = self.means(point)
         rows = xlogy(counts, means / self.total(means)[self.codes]) - gammaln(counts + 1)
         return float(gammaln(self.counts + 1).sum() + rows.sum())
 
     def derivatives(self, point: Array, prior: Gammas) -> Derivatives:
         """The log-likelihood of the coefficients, with its gradient and curvature."""
-        design, counts = self.likelihood.designs[0], self.likelihood.counts
+        design = self.likelihood.designs[0]
+        counts = self.likelihood.counts
         linear = self.likelihood.predictors(point)[0]
         means = np.exp(linear)
         expected = self.total(means)

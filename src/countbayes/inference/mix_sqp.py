@@ -92,7 +92,8 @@ def solve_mixtures(
             found.log.append(Iteration(value, float(gap[0]), int(np.count_nonzero(point))))
         if not going.all():
             done = active[~going]
-            found.proportions[done], found.gap[done] = point[~going], gap[~going]
+            found.proportions[done] = point[~going]
+            found.gap[done] = gap[~going]
             found.log_likelihood[done] = np.vecdot(weights[~going], np.log(density[~going]))
             if len(done) == len(active):
                 break
@@ -149,7 +150,8 @@ def _newton_step(
     working = _working_set(point, slope)
     if len(working) < point.shape[1]:
         likelihoods = likelihoods[:, working]
-    current, gradient = point[:, working], slope[:, working] - 1
+    current = point[:, working]
+    gradient = slope[:, working] - 1
     curvature = _curvature(likelihoods, weights, density)
     direction = _quadratic_optimum(curvature, gradient, current) - current
     change = (direction[:, None] @ likelihoods)[:, 0] * ((weights != 0) / density)
@@ -204,7 +206,8 @@ def _solve_on_support(curvature: Array, targets: Array, points: Array) -> Array:
     """
     solved = np.zeros(len(points), dtype=bool)
     sparse = np.flatnonzero((points == 0).any(1))
-    support, matrices = points[sparse] > 0, curvature[sparse]
+    support = points[sparse] > 0
+    matrices = curvature[sparse]
     both = support[:, :, None] & support[:, None]
     try:
         masked = np.where(both, matrices, np.eye(points.shape[1]))
@@ -213,7 +216,8 @@ def _solve_on_support(curvature: Array, targets: Array, points: Array) -> Array:
         return solved
     slopes = targets[sparse] - (matrices @ found)[:, :, 0]
     optimal = np.where(support, found[:, :, 0] >= 0, slopes <= 0).all(1)
-    points[sparse[optimal]], solved[sparse] = found[optimal, :, 0], optimal
+    points[sparse[optimal]] = found[optimal, :, 0]
+    solved[sparse] = optimal
     return solved
 
 
@@ -231,7 +235,8 @@ def _quadratic_optimum(curvature: Array, gradient: Array, current: Array) -> Arr
     if len(targets) > 16:
         unsolved = np.flatnonzero(~_solve_on_support(curvature, targets, optimum))
     for problem in unsolved:
-        matrix, target = curvature[problem], targets[problem]
+        matrix = curvature[problem]
+        target = targets[problem]
         for ridge in (1e-9, 1e-6, 1e-3, 1.0):
             factor, failed = lapack.dpotrf(matrix)
             if not failed:
@@ -315,7 +320,8 @@ def mix_sqp(likelihoods: Any, *, weights: Any = None, start: Any = None) -> Mixt
     matrix = _checked(likelihoods, "likelihoods", (None, None))
     rows, components = matrix.shape
     weights = np.ones(rows) if weights is None else _checked(weights, "weights", (rows,))
-    largest, used = matrix.max(1), weights > 0
+    largest = matrix.max(1)
+    used = weights > 0
     if (impossible := used & (largest == 0)).any():
         raise InputError(
             f"Row {np.argmax(impossible)} of 'likelihoods' is all zero. "
@@ -324,7 +330,8 @@ def mix_sqp(likelihoods: Any, *, weights: Any = None, start: Any = None) -> Mixt
     if start is not None:
         start = _checked(start, "start", (components,))
         start = start[None] / start.sum()
-    total, constant = float(weights.sum()), float(weights[used] @ np.log(largest[used]))
+    total = float(weights.sum())
+    constant = float(weights[used] @ np.log(largest[used]))
     scaled = np.ascontiguousarray((matrix[used] / largest[used, None]).T)
     found = solve_mixtures(scaled[None], weights[None, used] / total, start)
     log = tuple(step.scaled(total, constant) for step in found.log)

@@ -44,10 +44,8 @@ def to_arviz(fit: RegressionFit, *, log_likelihood: bool = False) -> Any:
     layout: dict[str, dict[str, Any]] = {"coords": {}, "dims": {}}
     for name, levels in fit._levels.items():
         draws = fit._effects.of_layer(name, fit._effects.draws).reshape(*fit.draws.shape[:2], -1)
-        variable, axis = (
-            _unused(name if "|" in name else f"1|{name}", taken),
-            _unused(f"{name}_level", taken),
-        )
+        variable = _unused(name if "|" in name else f"1|{name}", taken)
+        axis = _unused(f"{name}_level", taken)
         groups["posterior"][variable] = draws
         layout["coords"][axis] = levels.map(str) if levels.nlevels > 1 else levels.to_numpy()
         layout["dims"][variable] = [axis]
@@ -68,7 +66,8 @@ def _unused(name: str, taken: set[str]) -> str:
 
 
 def _repeated_log_likelihood(fit: RegressionFit) -> Array:
-    table, weights = fit.pointwise_log_likelihood(), fit._problem.observed.weights
+    table = fit.pointwise_log_likelihood()
+    weights = fit._problem.observed.weights
     if fit._cavity is not None:
         # Where sampling cannot leave a row out, its column holds the answer in every draw.
         found = fit.loo().pointwise

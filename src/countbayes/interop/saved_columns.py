@@ -47,6 +47,7 @@ def load_columns(saved: Saved) -> ColumnFits:
             mean, sd, log_likelihood, converged, partial(load_estimate, part["estimate"])
         )
 
-    fits, counts = tuple(map(column, saved["columns"])), saved["counts"].tocsc()
+    fits = tuple(map(column, saved["columns"]))
+    counts = saved["counts"].tocsc()
     rows = saved["exposure"], saved["labels"], ColumnStore(counts), np.diff(counts.indptr) == 0
     return ColumnFits(saved["names"], *rows, saved["family"], fits)

@@ -43,7 +43,8 @@ _MEASURES = ("log_likelihood", "deviance", "log_evidence")
 
 
 def dump_fit(fit: RegressionFit, rows: bool) -> Saved:
-    model, effects = fit._model, None
+    model = fit._model
+    effects = None
     if fit._has_terms:
         effects = {"point": fit._effects.point.effects, "draws": fit._effects.draws.effects}
         effects |= pick(fit._effects, "degrees_of_freedom")
@@ -63,7 +64,8 @@ def dump_fit(fit: RegressionFit, rows: bool) -> Saved:
 
 
 def load_fit(saved: Saved) -> RegressionFit:
-    reader, estimate = load_reader(saved["reader"]), load_estimate(saved["estimate"])
+    reader = load_reader(saved["reader"])
+    estimate = load_estimate(saved["estimate"])
     training = saved["training"]
     model = Model(
         family=family_named(saved["family"], reader.exposed_hurdle),
@@ -237,7 +239,8 @@ def _load_source(training: Saved | None, reader: Reader) -> Source:
 
 
 def _load_training(saved: Saved, model: Model, layout: Layout) -> Problem:
-    predictors, designs = {}, {}
+    predictors = {}
+    designs = {}
     for kind, part in saved["predictors"].items():
         predictors[kind] = Predictor(*(part[name] for name in _PREDICTOR))
         designs[kind] = Design(np.asarray(part["dense"]), part["cells"], part["coding"])
@@ -255,5 +258,6 @@ def _load_training(saved: Saved, model: Model, layout: Layout) -> Problem:
         slopes=[Slopes(*slopes) for slopes in saved["slopes"]],
     )
     observed = Observed(rows, saved["counts"], saved["weights"], saved["response"], None)
-    shards, totals = Shards(observed), Totals.of(observed)
+    shards = Shards(observed)
+    totals = Totals.of(observed)
     return Problem(model.family, model.reader, predictors, totals, shards, layout.terms)

@@ -52,14 +52,16 @@ class ByPmf(Components, ABC):
     def base_tail(self, counts: Any, *, upper: bool) -> Array:
         """P(count > `counts`) if `upper`, else its complement, before inflation or truncation."""
         counts = np.broadcast_to(counts, self.mean.shape)
-        is_small, lower = counts < _SMALL_COUNT, np.zeros(counts.shape)
+        is_small = counts < _SMALL_COUNT
+        lower = np.zeros(counts.shape)
         for count in range(int(counts[is_small].max(initial=-1)) + 1):
             is_open = is_small & (counts >= count)
             lower[is_open] += np.exp(self.entries(is_open).log_base(float(count)))
         found = 1 - lower if upper else np.minimum(lower, 1)
         is_far = ~is_small | (upper & (found < _TINY_TAIL))
         if is_far.any():
-            far, at = self.entries(is_far), counts[is_far]
+            far = self.entries(is_far)
+            at = counts[is_far]
             is_above = is_small[is_far] | (at >= far.mean - np.sqrt(far.base_cumulants(2)[1]))
             beyond = far._beyond(at + is_above, 2 * is_above - 1)
             found[is_far] = np.where(is_above == upper, beyond, 1 - beyond)
@@ -83,8 +85,10 @@ def sample_log_concave(counts: ByPmf, rng: np.random.Generator) -> Array:
     """One draw from each of some entries whose modes lie next to their means (Devroye 1987)."""
     lowest = np.maximum(np.floor(counts.mean), counts.truncated)
     peaks = np.array([counts.log_pmf(lowest), counts.log_pmf(lowest + 1)])
-    mode, peak = lowest + peaks.argmax(0), np.exp(peaks.max(0))
-    found, is_open = np.empty(len(mode)), np.ones(len(mode), dtype=bool)
+    mode = lowest + peaks.argmax(0)
+    peak = np.exp(peaks.max(0))
+    found = np.empty(len(mode))
+    is_open = np.ones(len(mode), dtype=bool)
     while is_open.any():
         height = peak[is_open]
         width = 1 + height / 2

@@ -132,7 +132,8 @@ class Components(NamedTuple):
             return np.asarray(3 + fourth / second / second)
         # The distribution is `scale` times the base, and the rest at 0.
         mean, variance = self.moments()
-        gap, scale = base_mean - mean, self.scale()
+        gap = base_mean - mean
+        scale = self.scale()
         fourth = fourth + 3 * second**2 + 4 * gap * third + 6 * gap**2 * second + gap**4
         return np.asarray((scale * fourth + (1 - scale) * mean**4) / variance**2)
 
@@ -147,7 +148,8 @@ class Components(NamedTuple):
         """Each row's P(0), P(1), … by recurrence; a mean past 700 would underflow at the start."""
         term = self.scale() * np.exp(self.base_zero())
         yield self.average(self.zero + term * (not self.truncated))
-        slope, ratio = 1 / self.theta, self.mean / (1 + self.mean / self.theta)
+        slope = 1 / self.theta
+        ratio = self.mean / (1 + self.mean / self.theta)
         for count in itertools.count():
             term *= ratio
             term *= (1 + count * slope) / (count + 1)
@@ -172,12 +174,15 @@ class Components(NamedTuple):
     def sample_base(self, rng: np.random.Generator) -> Array:
         """Before inflation, but after any truncation."""
         theta = np.broadcast_to(np.minimum(self.theta, POISSON_THETA), self.mean.shape)
-        rate, first = self.mean, 0
+        rate = self.mean
+        first = 0
         if self.truncated:
             # Draw when the first event comes; the rest is a count over the time that is left.
             hazard = -np.log1p(rng.random(rate.shape) * np.expm1(self.base_zero()))
             used = theta * np.expm1(hazard / theta)
-            rate, theta, first = (rate - used) * (theta + 1) / (theta + used), theta + 1, 1
+            rate = (rate - used) * (theta + 1) / (theta + used)
+            theta = theta + 1
+            first = 1
         if not self.is_poisson:
             rate = rate * rng.standard_gamma(theta) / theta
         usual = rate < 1e18

@@ -86,7 +86,8 @@ class CountDistribution:
 
             return np.asarray(map_rows(block, len(positions), self._width // longer))
 
-        positions, shortcuts = np.arange(self.rows), self._shortcuts
+        positions = np.arange(self.rows)
+        shortcuts = self._shortcuts
         if shortcuts is None or not shortcuts.nodes or not self.rows:
             return by_draws(positions)
 

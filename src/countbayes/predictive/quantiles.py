@@ -72,7 +72,8 @@ def _completed(c: Components, levels: Array, high_counts: Array, found: Array) -
 
 def _scan(c: Components, levels: Array) -> Array:
     """By the pmf's recurrence; NaN for the few that lie too far beyond the other rows."""
-    cumulative, found = np.zeros((len(c.mean), 1)), np.zeros((len(c.mean), len(levels)))
+    cumulative = np.zeros((len(c.mean), 1))
+    found = np.zeros((len(c.mean), len(levels)))
     for count, pmf in enumerate(c.pmfs()):
         cumulative[:, 0] += pmf
         short = cumulative < levels
@@ -90,7 +91,8 @@ def _search(c: Components, level: float) -> Array:
     low = np.fmax(np.floor(mean - sd * np.sqrt((1 - level) / level)) - 1, -1)
     high = np.fmin(np.ceil(mean + sd * np.sqrt(level / (1 - level))), 1e300)
     # The first guess, and slope, are those of a gamma with the same moments.
-    shape, goal = mean**2 / variance, special.ndtri(level)
+    shape = mean**2 / variance
+    goal = special.ndtri(level)
     guess = np.round(special.gammaincinv(shape, level) / shape * mean)
     if c.weights is None and c.mean.shape[1] > 8 * _SKETCH_WIDTH and np.ndim(c.theta):
         # With a long tail, moments say little, and a few of the draws say much.
@@ -103,7 +105,8 @@ def _search(c: Components, level: float) -> Array:
         rows = np.flatnonzero(high - low > np.maximum(1, 1e-15 * high))
         if not len(rows):
             break
-        below, above = low[rows], high[rows]
+        below = low[rows]
+        above = high[rows]
         geometric = np.sqrt(above) * np.sqrt(below + 2)  # their product can overflow
         middle = np.where(above > 8 * (below + 2), geometric, (below + above) / 2)
         trusted = np.isfinite(guess[rows]) & (step < _SECANT_STEPS or step % 2 == 0)
@@ -111,10 +114,13 @@ def _search(c: Components, level: float) -> Array:
         some = c.take(rows)
         cdf = some.average(some.tail(tried[:, None], upper=False))
         reached = cdf >= level
-        low[rows], high[rows] = np.where(reached, below, tried), np.where(reached, tried, above)
-        here, off = np.log1p(tried), special.ndtri(cdf) - goal
+        low[rows] = np.where(reached, below, tried)
+        high[rows] = np.where(reached, tried, above)
+        here = np.log1p(tried)
+        off = special.ndtri(cdf) - goal
         secant = (off - miss[rows]) / (here - place[rows])
         slope[rows] = np.where((secant > 0) & (secant < np.inf), secant, slope[rows])
-        place[rows], miss[rows] = here, off
+        place[rows] = here
+        miss[rows] = off
         guess[rows] = np.ceil(np.expm1(here - off / slope[rows]))
     return np.asarray(high)

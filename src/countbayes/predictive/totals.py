@@ -76,7 +76,8 @@ def _moments(part: Addends, repeats: Array) -> Array:
     positions = np.flatnonzero(repeats)
 
     def block(rows: slice) -> list[Array]:
-        c, times = part.components(positions[rows]), repeats[positions[rows]]
+        c = part.components(positions[rows])
+        times = repeats[positions[rows]]
         sums = c.summed_moments(times) if part.shared else np.dot(c.mixture_moments(), times)
         if not np.isfinite(sums).all():
             _refuse_missing(c.mixture_moments()[1], positions[rows])
@@ -99,7 +100,8 @@ def _ranked(part: Addends) -> tuple[Addends, Array, Array]:
 
 def _simulated_and_rest(job: Any) -> list[Array]:
     (part, order, _), (number, quota) = job
-    draws, rng = np.arange(SIMULATED_TOTALS) % part.width, np.random.default_rng(number + 1)
+    draws = np.arange(SIMULATED_TOTALS) % part.width
+    rng = np.random.default_rng(number + 1)
     simulated = part.simulate(order[:quota], draws, rng).sum(0) if quota else 0 * draws
     left = part.repeats - np.bincount(order[:quota], minlength=part.rows)
     return [simulated, _moments(part, left)]

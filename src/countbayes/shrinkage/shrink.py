@@ -172,8 +172,11 @@ def _name(counts: Any) -> str:
 
 
 def _checked(given: dict[str, Any], truncated: bool) -> Collapsed:
-    counts, exposure, weights = given["counts"], given["exposure"], given["weights"]
-    name, labels = _name(counts), row_labels(counts, exposure, weights)
+    counts = given["counts"]
+    exposure = given["exposure"]
+    weights = given["weights"]
+    name = _name(counts)
+    labels = row_labels(counts, exposure, weights)
     counts = counts_column(counts, name, row_labels(counts))
     # With the wrong number of labels, a length check below names the column at fault.
     named = labels if labels is None or len(labels) == len(counts) else None

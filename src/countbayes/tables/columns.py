@@ -23,7 +23,8 @@ def refuse_rows(bad: Array, values: Any, name: str, labels: pd.Index | None, cur
     """Raise for the first row where `bad` holds."""
     if not bad.any():
         return
-    first, others = int(np.argmax(bad)), int(bad.sum()) - 1
+    first = int(np.argmax(bad))
+    others = int(bad.sum()) - 1
     value = values.iloc[first] if isinstance(values, pd.Series) else values[first]
     if isinstance(value, float | np.number):
         shown = "a missing value" if np.isnan(value) else f"{value:.15g}"

@@ -61,7 +61,8 @@ def split(
         if isinstance(value, str):
             names = [*names, str(column(known, value).name)]
         elif is_dask(value) and isinstance(value._meta, pd.Series):
-            added[option], options[option] = value, _Added(f"({option})", value.name)
+            added[option] = value
+            options[option] = _Added(f"({option})", value.name)
         elif is_dask(value) or np.ndim(value) > 0:
             raise InputError(
                 f"With Dask, {option} must be a Dask series, a number or the name of a column, "

@@ -55,7 +55,8 @@ def compress(rows: Shards[RateRows], sharpest: float, most: int) -> Compressed:
     """
     levels, placed = _grouped(rows, min(_MANY_COUNTS, most // 40))
     ends = np.array(placed.map(_ends))
-    origin, span = ends[:, 0].min(), ends[:, 1].max() - ends[:, 0].min()
+    origin = ends[:, 0].min()
+    span = ends[:, 1].max() - ends[:, 0].min()
     bin_size = _FINE_BIN
     while True:
         resolved = np.minimum(levels, min(sharpest, 1e8))
@@ -111,7 +112,8 @@ def _pool_totals(pooled: tuple[RateRows, Array]) -> list[Array]:
 
 
 def _by_pool(pooled: tuple[RateRows, Array], levels: Array, groups: Array) -> _Placed:
-    (counts, exposure, weights), group = pooled[0], groups[pooled[1]]
+    (counts, exposure, weights) = pooled[0]
+    group = groups[pooled[1]]
     position = np.log(exposure) + np.log((levels[group] + 1e-9) / (counts + 1e-9))
     return _Placed(group, position, weights)
 
@@ -128,7 +130,9 @@ def _binned(part: _Placed, origin: float, widths: Array, stride: float) -> _Binn
 
 def _moments(part: _Binned, keys: Array, centres: Array | None) -> list[Array]:
     """Each bin's weighted sums of powers 0 and 1, or of powers 2 and 3 about `centres`."""
-    own, values, terms = np.searchsorted(keys, part.keys), part.offsets, part.weights
+    own = np.searchsorted(keys, part.keys)
+    values = part.offsets
+    terms = part.weights
     if centres is not None:
         values = values - centres[own][part.bins]
         terms = terms * values * values

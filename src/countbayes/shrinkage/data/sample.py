@@ -86,13 +86,16 @@ def _frequencies(rows: RateRows) -> tuple[int, RateRows | None]:
 
 
 def _merge_frequencies(parts: list[tuple[int, RateRows | None]]) -> tuple[int, RateRows | None]:
-    size, tables = sum(size for size, _ in parts), [rows for _, rows in parts if rows is not None]
+    size = sum(size for size, _ in parts)
+    tables = [rows for _, rows in parts if rows is not None]
     if len(tables) < len(parts):
         return size, None
     return size, _frequencies(collapse(RateRows.joined(tables))[0])[1]
 
 
 def _extremes(rows: RateRows) -> Extremes:
-    rates, finest = rows.counts / rows.exposure, np.maximum(rows.counts, 1) / rows.exposure
-    lowest, highest = rates.min(initial=np.inf), rates.max(initial=0)
+    rates = rows.counts / rows.exposure
+    finest = np.maximum(rows.counts, 1) / rows.exposure
+    lowest = rates.min(initial=np.inf)
+    highest = rates.max(initial=0)
     return Extremes(lowest, highest, finest.min(initial=np.inf), rows.exposure.max(initial=0))

@@ -17,7 +17,8 @@ from countbayes.tables.frames import column as named_column
 def column_rows(matrix: Any, column: int, exposure: Array) -> RateRows:
     """One CSC column, with its zeros. `exposure` has a value for each row, or for each entry."""
     exposure = exposure if exposure.ndim == 1 else exposure[:, column]
-    counts, entries = np.zeros(len(exposure)), slice(*matrix.indptr[column : column + 2])
+    counts = np.zeros(len(exposure))
+    entries = slice(*matrix.indptr[column : column + 2])
     counts[matrix.indices[entries]] = matrix.data[entries]
     return RateRows(counts, exposure, np.ones(len(exposure)))
 

@@ -311,7 +311,8 @@ def _tasks(
     if exposure.ndim == 2:
         return [partial(one_by_one, column) for column in np.arange(counts.shape[1])[:, None]]
     nonzeros = np.diff(counts.indptr)
-    empty, filled = np.flatnonzero(nonzeros == 0), np.flatnonzero(nonzeros)
+    empty = np.flatnonzero(nonzeros == 0)
+    filled = np.flatnonzero(nonzeros)
     tasks: list[Callable[[], dict[int, ColumnFit]]] = []
     if len(empty):
         tasks.append(lambda: dict.fromkeys(empty, alone(empty[0])))

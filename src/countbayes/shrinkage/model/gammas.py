@@ -98,7 +98,8 @@ class Gammas(NamedTuple):
             return np.asarray(np.where(is_atom[:, None], self.means, np.inf).max(0))
         if not is_atom.any():
             return _smooth_quantile(self, np.full(rows, level), np.full(rows, 1 - level))
-        smooth, atoms = self.take(~is_atom), self.take(is_atom)
+        smooth = self.take(~is_atom)
+        atoms = self.take(is_atom)
         atoms = atoms.take(np.argsort(atoms.means[:, 0]))
         masses = np.where(atoms.weights > 1e-129, atoms.weights, 0)
         reached = masses.cumsum(0)
@@ -148,7 +149,9 @@ def _smooth_quantile(mixture: Gammas, lower: Array, upper: Array) -> Array:
 
 def _invert_tail(mixture: Gammas, target: Array, upper: bool) -> Array:
     """Halley's method on log tail against log(rate / mean), inside a shrinking bracket."""
-    mean, rows, sign = mixture.mean(), len(target), -1 if upper else 1
+    mean = mixture.mean()
+    rows = len(target)
+    sign = -1 if upper else 1
     matched = (mean / mixture.std()) ** 2 if len(mixture.shapes) > 1 else mixture.shapes[0]
     guess = (special.gammainccinv if upper else special.gammaincinv)(matched, target) / matched
     if len(mixture.shapes) == 1 and (matched.max() <= HUGE_SHAPE or target.min() > 1e-4):
@@ -156,7 +159,8 @@ def _invert_tail(mixture: Gammas, target: Array, upper: bool) -> Array:
     low, high = np.full(rows, _LOG_TINY), -np.log(target if upper else 1 - target)  # Markov
     point = np.fmin(np.fmax(np.log(guess), -20), high)
     kept = np.nonzero(mixture.weights > 1e-12 * target)
-    row, (weights, means, shapes) = kept[1], mixture.take(kept)
+    row = kept[1]
+    (weights, means, shapes) = mixture.take(kept)
     pairs = np.array([weights, mean[row] / means, shapes, log_peak(shapes)])
     going = np.isfinite(mean)
     for iteration in range(200):
@@ -169,7 +173,8 @@ def _invert_tail(mixture: Gammas, target: Array, upper: bool) -> Array:
         bend = sign * np.bincount(row, densities * shapes * (1 - ratio), rows) / tail - slope**2
         miss = np.log(tail / target)
         beyond = sign * miss > 0
-        low, high = np.where(beyond, low, point), np.where(beyond, point, high)
+        low = np.where(beyond, low, point)
+        high = np.where(beyond, point, high)
         correction = miss * bend / (2 * slope**2)
         step = -miss / slope / (1 - np.clip(correction, -1, 0.5))
         trusted = (point + step >= low) & (point + step <= high)
@@ -181,5 +186,6 @@ def _invert_tail(mixture: Gammas, target: Array, upper: bool) -> Array:
         if not going.any():
             break
         if not (needed := going[row]).all():
-            row, pairs = row[needed], pairs[:, needed]
+            row = row[needed]
+            pairs = pairs[:, needed]
     return np.asarray(mean * np.exp(point))

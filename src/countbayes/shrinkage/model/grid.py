@@ -29,7 +29,8 @@ def solve_directly(
 ) -> GridFit:
     """The best weights, from the whole table of rows × components."""
     table, peaks = scaled_likelihoods(rows, means, shapes)
-    total, constant = float(rows.weights.sum()), float(rows.weights @ peaks)
+    total = float(rows.weights.sum())
+    constant = float(rows.weights @ peaks)
     start = None if start is None else start[None]
     found = solve_mixtures(table[None], rows.weights[None] / total, start)
     log = [step.scaled(total, constant) for step in found.log]
@@ -41,7 +42,8 @@ def fit_weights(sample: Sample, means: Array, shapes: Array, start: Array | None
     small = sample.compressed(shapes.max(), most=min(20_000, _LARGEST_TABLE // len(means)))
     if sample.size <= FEW_ROWS:
         return solve_directly(small, means, shapes, start)
-    rows, total = sample.shards, float(sample.totals[0])
+    rows = sample.shards
+    total = float(sample.totals[0])
     table, _ = scaled_likelihoods(small, means, shapes)
     shares = small.weights[None] / total
     point = solve_mixtures(table[None], shares, None if start is None else start[None])[0][0]
@@ -74,7 +76,8 @@ def _exact_pass(rows: RateRows, gammas: Gammas) -> list[Array]:
 
     def block(part: slice) -> list[Array]:
         table, peaks = scaled_likelihoods(rows.take(part), gammas.means, gammas.shapes)
-        density, weights = gammas.weights @ table + SMALLEST_DENSITY, rows.weights[part]
+        density = gammas.weights @ table + SMALLEST_DENSITY
+        weights = rows.weights[part]
         return [weights @ (np.log(density) + peaks), table @ (weights / density)]
 
     return threaded_sum(block, slices(rows.size, 98_304 // len(gammas.means)))

@@ -24,8 +24,10 @@ def log_likelihoods(counts: Array, exposure: Array, means: Array, shapes: Array)
     """Shape (..., component, row), from rows (..., row) and components (..., component)."""
     if counts.ndim == means.ndim == 1 and np.isinf(shapes).all():
         return _poisson_table(counts, exposure, means)
-    counts, exposure = counts[..., None, :], exposure[..., None, :]
-    means, shapes = means[..., None], np.minimum(shapes, special.POISSON_THETA)[..., None]
+    counts = counts[..., None, :]
+    exposure = exposure[..., None, :]
+    means = means[..., None]
+    shapes = np.minimum(shapes, special.POISSON_THETA)[..., None]
     if not counts.size or counts.max() > LARGE_COUNT:
         return special.negative_binomial_log_pmf(counts, means * exposure, shapes)
     scales = means / shapes

@@ -105,7 +105,9 @@ class GammaMixture(Result):
     def _from_gammas(cls, gammas: Gammas) -> "GammaMixture":
         """Wrap a solver's output, which needs no checks."""
         is_atom = np.isinf(gammas.shapes)
-        smooth, atoms, mixture = gammas.take(~is_atom), gammas.take(is_atom), cls.__new__(cls)
+        smooth = gammas.take(~is_atom)
+        atoms = gammas.take(is_atom)
+        mixture = cls.__new__(cls)
         rates = smooth.shapes / smooth.means
         mixture._fill(smooth.weights, smooth.shapes, rates, atoms.means, atoms.weights)
         return mixture
@@ -154,7 +156,8 @@ class GammaMixture(Result):
 
     def _at(self, function: Any, t: Any) -> Array:
         points = arguments(t, "t")
-        flat, width = points.ravel(), len(self.weights) + len(self.atoms)
+        flat = points.ravel()
+        width = len(self.weights) + len(self.atoms)
         values = map_rows(lambda part: function(flat[part]), len(flat), width)
         return np.asarray(values).reshape(points.shape)[()]
 
@@ -162,7 +165,8 @@ class GammaMixture(Result):
     def pdf(self, t: Any) -> Array:
         """The density at the rates `t`, in their shape. It leaves out the point masses."""
         used = self.weights > 0
-        shapes, means = self.shapes[used, None], (self.shapes / self.rates)[used, None]
+        shapes = self.shapes[used, None]
+        means = (self.shapes / self.rates)[used, None]
 
         def density(points: Array) -> Array:
             ratio = points / means
@@ -185,7 +189,8 @@ class GammaMixture(Result):
     @numerical
     def ppf(self, q: Any) -> Array:
         """The smallest rates whose cdf reaches the probabilities `q`, in their shape."""
-        levels, single = probabilities(q), self._repeated(1)
+        levels = probabilities(q)
+        single = self._repeated(1)
         values = [single.quantile(level)[0] for level in levels.ravel()]
         return np.reshape(values, levels.shape)[()]
 

@@ -201,7 +201,8 @@ class RatePosterior:
         ndarray
             Of shape (rows,), or (rows, size) if `size` is given.
         """
-        rng, count = generator(seed), draw_count(size, len(self))
+        rng = generator(seed)
+        count = draw_count(size, len(self))
         draws = np.empty((len(self), count))
         for part in slices(len(self), BLOCK_ROWS // max(len(self._prior.weights), count)):
             draws[part] = self._of_rows(part).draw(count, rng)

@@ -15,7 +15,8 @@ def rank_summary(posterior: RatePosterior, level: float, seed: Seed) -> tuple[Ar
 
     Rates tied at a point mass share their middle rank, and the interval spans the whole tie.
     """
-    tails, rows = tail_probabilities(level), len(posterior)
+    tails = tail_probabilities(level)
+    rows = len(posterior)
     if rows > _SIMULATED_ROWS:
         return _ranks_among_many(posterior, tails, seed)
     draws = posterior.rvs(_JOINT_DRAWS, seed).T
@@ -41,7 +42,8 @@ def _ranks_among_many(
     nodes, weights = np.polynomial.legendre.leggauss(12)
     quantiles = posterior.ppf([*tails, *(nodes + 1) / 2])
     best, worst = _rank_range(pooled, quantiles)
-    above, reaching = (best - 1) / repeats, worst / repeats
+    above = (best - 1) / repeats
+    reaching = worst / repeats
     estimate = 1 + (above + reaching)[:, 2:] @ weights / 4 * (rows - 1) / rows
     lower = np.clip(np.floor(above[:, 1] + 1), 1, rows).astype(int)
     return estimate, lower, np.clip(np.ceil(reaching[:, 0]), lower, rows).astype(int)

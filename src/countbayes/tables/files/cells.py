@@ -72,7 +72,8 @@ class Text(NamedTuple):
         return self._replace(distinct=self.distinct.mask(self.distinct.isin(missing)))
 
     def take(self, kept: Array) -> "Text":
-        codes, present = self.codes[kept], np.zeros(len(self.distinct), dtype=bool)
+        codes = self.codes[kept]
+        present = np.zeros(len(self.distinct), dtype=bool)
         present[codes] = True
         return Text(self.distinct.where(present), codes, self.rows[kept])
 
@@ -129,7 +130,8 @@ def settle(text: Text, numbers: pd.Series, name: str, kind: Kind) -> pd.Series:
         text.refuse(words, name, NOT_A_NUMBER)
         return text.by_row(numbers)
     if words.any() and cells[filled].str.lower().isin(["true", "false"]).all():
-        truth, known = text.by_row(cells.str.lower() == "true"), filled[text.codes]
+        truth = text.by_row(cells.str.lower() == "true")
+        known = filled[text.codes]
         return truth if known.all() else truth.astype("boolean").where(known)
     padded = cells.str.fullmatch(r"0[0-9]+|-?[0-9]{16,}", na=False).to_numpy(bool)
     if padded.any() and cells[filled].str.len().nunique() == 1:
@@ -142,7 +144,8 @@ def settle(text: Text, numbers: pd.Series, name: str, kind: Kind) -> pd.Series:
     few = (2 if words.any() else 10) * odd_rows < rows
     if few and kind == "category" and words.any():
         first = np.argmax(words[text.codes])
-        word, row = cells.iloc[text.codes[first]], text.rows[first]
+        word = cells.iloc[text.codes[first]]
+        row = text.rows[first]
         warn(f"Column {name!r} holds numbers, but {word!r} in row {row}. It is one more level.")
     elif few and kind == "any":
         cure = (

@@ -83,7 +83,8 @@ def _split(lines: list[str], wanted: Collection[str], separator: str) -> Layout:
     if separator == SPACES:
         lines = [line.replace("\t", " ").strip() for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    rows, ends = [], []
+    rows = []
+    ends = []
     try:
         for row in reader:
             rows.append([cell.strip() for cell in row])
@@ -91,7 +92,8 @@ def _split(lines: list[str], wanted: Collection[str], separator: str) -> Layout:
     except csv.Error:  # a line too long to be one cell: this is not the separator
         return Layout(separator, 0, 1, [], [])
     header = find_header(rows, wanted)
-    names, body = rows[header], rows[header + 1 :]
+    names = rows[header]
+    body = rows[header + 1 :]
     layout = Layout(separator, header, ends[header], names, body)
     return _with_row_names(layout, lines[layout.lines :])
 

@@ -137,7 +137,8 @@ def read_columns(
         raw = formats.from_text(data, kinds, encoding, separator, decimal)
     body = _data_rows(raw)
     positions = _positions(raw.names, body, kinds, others, raw.row_names)
-    parsed, numbers = {}, {}
+    parsed = {}
+    numbers = {}
     for name, position in positions.items():
         column = body.columns[position]
         if kinds.get(name) == "text":
@@ -156,7 +157,8 @@ def read_columns(
             body = body.take(~body.rows.isin(totals))
     table = {}
     for name, position in positions.items():
-        column, kind = body.columns[position], kinds.get(name, "any")
+        column = body.columns[position]
+        kind = kinds.get(name, "any")
         if isinstance(column, Text):
             column = conversion.from_text(column, parsed.get(name), name, kind)
         else:

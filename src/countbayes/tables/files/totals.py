@@ -58,7 +58,8 @@ def _labelled_rows(text: Text) -> list[int]:
 
 def _is_sum(values: Array, place: int) -> bool:
     """Whether the first (0) or the last (-1) value is the sum of the others."""
-    value, rest = values[place], values[:-1] if place else values[1:]
+    value = values[place]
+    rest = values[:-1] if place else values[1:]
     with np.errstate(all="ignore"):
         if not 0 < value < np.inf or 1e-3 * value < abs(rest.sum() - value) < np.inf:
             return False

@@ -59,7 +59,8 @@ def _split(text: str, marks: str) -> list[str]:
     Text whose brackets do not pair, as that within `(a) * (b)`, stays whole.
     """
     masked = re.sub(quoting.QUOTED, lambda match: "_" * len(match[0]), text)
-    cuts, depth = [0], 0
+    cuts = [0]
+    depth = 0
     for place, character in enumerate(masked):
         depth += (character in "([{") - (character in ")]}")
         if depth < 0:

@@ -315,7 +315,8 @@ def _interaction(parts: list[tuple[str, Any, bool]], names: list[str], rows: int
         return [Piece(np.array([len(names) - 1]), np.broadcast_to(1.0, rows))]
     codes: Any = None
     coding: Any = None
-    positions, stride = np.array([len(names)]), 1
+    positions = np.array([len(names)])
+    stride = 1
     labels: list[list[str]] = []
     contrasts: list[Contrast] = []
     numbers: list[list[tuple[int, Array]]] = []
@@ -344,7 +345,8 @@ def _interaction(parts: list[tuple[str, Any, bool]], names: list[str], rows: int
     is_product = len(numbers) > 1 or any("*" in name for name, _, _ in parts)
     pieces = []
     for choice in itertools.product(*numbers):
-        shift, arrays = sum(shift for shift, _ in choice), [values for _, values in choice]
+        shift = sum(shift for shift, _ in choice)
+        arrays = [values for _, values in choice]
         values: Any = math.prod(arrays[1:], start=arrays[0]) if arrays else None
         pieces.append(Piece(positions + shift, values, codes, coding, tuple(contrasts), is_product))
     return pieces

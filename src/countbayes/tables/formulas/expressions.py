@@ -234,7 +234,8 @@ class Transform(NamedTuple):
         function = self.bound(memory)
         if self.name not in _SPLINES or not memory:
             return function(values)
-        low, high = memory["lower_bound"], memory["upper_bound"]
+        low = memory["lower_bound"]
+        high = memory["upper_bound"]
         outside = (values < low) | (values > high)
         left_to_us = self.name == "bs" and "extrapolation" not in self._settings()[1]
         if left_to_us and outside.any():
@@ -340,7 +341,8 @@ def evaluate(
         return _ELEMENTWISE[name](*map(numbers, node.args))
 
     def compare(node: ast.Compare) -> Any:
-        operator, (right,) = _OPERATORS[type(node.ops[0])], node.comparators
+        operator = _OPERATORS[type(node.ops[0])]
+        (right,) = node.comparators
         if (side := _beside_text(node)) is None:
             return operator(numbers(node.left), numbers(right))
         label = value(right if side is node.left else node.left)

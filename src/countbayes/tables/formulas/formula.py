@@ -221,13 +221,15 @@ def _parse(text: str, available: tuple[str, ...]) -> Formula:
     except (FormulaicError, SyntaxError, KeyError, RecursionError) as error:
         reason = quoting.restored(str(error).split("\n")[0], names)
         raise InputError(f"Cannot read the formula {text!r}: {reason}") from None
-    left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", parsed)
+    left = getattr(parsed, "lhs", None)
+    right = getattr(parsed, "rhs", parsed)
     if not all(side is None or isinstance(side, SimpleFormula) for side in (left, right)):
         raise InputError("'|' cannot split a formula. Give the zeros' formula as zeros='~ a'.")
     if left is not None and [len(factors(term)) for term in left] != [1]:
         raise InputError(f"Put one column of counts left of '~' in {text!r}; add with I(a + b).")
     check_limit("terms", len(right), MAX_TERMS, "Use fewer columns or interactions.")
-    terms, offsets = [], []
+    terms = []
+    offsets = []
     for term in map(factors, right):
         if not any(factor.code.startswith("offset(") for factor in term):
             terms.append(term)

@@ -30,7 +30,8 @@ def learn_transforms(
 ) -> None:
     """Record the knots, scalings and orders that the formulas take from the shards' rows."""
     for encoder in encoders:
-        formula, learned = encoder.formula, encoder.transforms
+        formula = encoder.formula
+        learned = encoder.transforms
         for factor in (*formula.factors, *formula.offsets):
             for side in expressions.ordered_sides(factor.code):
                 samples = shards.derive(rows_of).map(_first_value, factor.code, side, dict(learned))
@@ -110,7 +111,8 @@ def _union(name: str, parts: list[Categorical]) -> pd.Series:
 def _state(transform: Transform, column: Shards[Repeated[Array]]) -> dict[str, Any]:
     """What formulaic's transform would have recorded; on a stand-in it shows the state's form."""
     ranges = np.array(column.map(_range))
-    low, high = ranges[:, 0].min(), ranges[:, 1].max()
+    low = ranges[:, 0].min()
+    high = ranges[:, 1].max()
     if not low <= high:
         raise InputError(f"{transform.key} is given no finite value. Change its argument.")
     period = _period(transform, column, low) if transform.name == "cc" else None
@@ -169,7 +171,8 @@ def _next_polynomial(
     column: Repeated[Array], alpha: tuple[float, ...], norms: tuple[float, ...]
 ) -> list[Any]:
     x = column[0]
-    before, current = np.zeros(len(x)), np.ones(len(x))
+    before = np.zeros(len(x))
+    current = np.ones(len(x))
     for k, centre in enumerate(alpha):
         before, current = current, (x - centre) * current - norms[k] / norms[k - 1] * before
     return _totals(column, current**2, x * current**2)
@@ -182,8 +185,10 @@ def _spline(
 
     Round a known cycle they are `even`, as in the `form`.
     """
-    options, state = transform.options, form
-    low, high = form["lower_bound"], form["upper_bound"]
+    options = transform.options
+    state = form
+    low = form["lower_bound"]
+    high = form["upper_bound"]
     if options["knots"] is None and not even:
         inside = column
         if transform.name != "bs" or options["extrapolation"] != "extend":
