@@ -85,7 +85,7 @@ def identifier_in_a_file():
 
 
 def long_workbook():
-    Path("counts.csv").write_text("y\n" + "1\n2\n" * MILLION)
+    Path("counts.csv").write_text("y\n" + "1\n2\n" * 2**19)
     command("shrink", "counts.csv", "--count", "y", "--prior", "gamma:1,1", "--out", "rates.xlsx")
 
 
@@ -282,19 +282,19 @@ LIMITS = {
         ),
     },
     (100, "names="): {
-        "panels": (1000, lambda: cb.plot.densities(regress("y ~ C(a)", 1000, method="laplace"))),
+        "panels": (101, lambda: cb.plot.densities(regress("y ~ C(a)", 101, method="laplace"))),
     },
     (500, "names="): {
         "coefficients in a plot": (
-            1000,
-            lambda: cb.plot.coefficients(regress("y ~ C(a)", 1000, method="laplace")),
+            501,
+            lambda: cb.plot.coefficients(regress("y ~ C(a)", 501, method="laplace")),
         ),
     },
     (500, "most="): {
         "ranked rows": (100_000, lambda: cb.plot.ranked_intervals(shrink("gamma"), most=MILLION)),
     },
     (1000, "bins="): {"bins": (10**9, lambda: cb.plot.pit(small(), bins=10**9))},
-    (1_048_575, "CSV or Parquet"): {"workbook": (2 * MILLION, long_workbook)},
+    (1_048_575, "CSV or Parquet"): {"workbook": (2**20, long_workbook)},
     (16 * 2**30, "fewer draws"): {"saved fit": (2**35, huge_saved_fit)},
 }
 if find_spec("dask"):
@@ -348,6 +348,8 @@ def test_each_refusal_gives_the_size_the_limit_and_a_way_out(endings):
 if __name__ == "__main__":
     for public in cb.__all__:  # imported once, for all the children
         getattr(cb, public)
+    import matplotlib.figure  # noqa: F401
+
     table(MILLION)
     small().predict(table(200))
     print(json.dumps({name: under_caps(case[-1]) for name, case in CASES.items()}))

@@ -10,8 +10,10 @@ import numpy as np
 if TYPE_CHECKING:
     import pandas as pd
 
-# A table with more than the most rows is cut to those shown.
-_MOST_ROWS, _SHOWN_ROWS = 100, 20
+_MOST_ROWS = 100
+"""A longer table is cut when it is printed."""
+_SHOWN_ROWS = 20
+"""The rows that are left of it, which fit on a screen."""
 
 
 class Immutable:

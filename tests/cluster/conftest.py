@@ -1,5 +1,6 @@
 from contextlib import contextmanager
 
+import cloudpickle
 import dask
 import dask.dataframe as dd
 import numpy as np
@@ -42,6 +43,27 @@ def cluster():
 def client(cluster):
     with Client(cluster) as connected:
         yield connected
+
+
+def shipped(value):
+    return cloudpickle.loads(cloudpickle.dumps(value))
+
+
+def shipping_scheduler(graph, keys, **options):
+    """In this process, but tasks and results travel by pickle, as they do to and from workers."""
+    return shipped(dask.get(shipped(graph), keys, **options))
+
+
+@pytest.fixture
+def workers(request):
+    """The processes for each test's first case. They cost eight times the fits themselves."""
+    case = getattr(request.node, "callspec", None)
+    if case is None or not any(case.indices.values()):
+        request.getfixturevalue("client")
+        yield
+    else:
+        with dask.config.set(scheduler=shipping_scheduler):
+            yield
 
 
 @pytest.fixture

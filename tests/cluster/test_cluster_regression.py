@@ -12,7 +12,7 @@ import countbayes as cb
 from countbayes.regression.families import FAMILIES
 from countbayes.tables import partitions
 
-pytestmark = pytest.mark.usefixtures("client")
+pytestmark = pytest.mark.usefixtures("workers")
 FORMULA = "y ~ x + year + g"
 
 

@@ -9,7 +9,7 @@ from scipy import sparse
 
 import countbayes as cb
 
-pytestmark = pytest.mark.usefixtures("client")
+pytestmark = pytest.mark.usefixtures("workers")
 
 
 def close(found, wanted):

@@ -36,12 +36,14 @@ _NODES = 5
 _TYPICAL_SD = 1.0
 """The SD of the relative rates has an exponential prior of this mean, which keeps shapes finite."""
 _START_LOG_SHAPE = 1.0
+"""Relative rates that vary by about 60%, which is far from both flat extremes."""
 _LONGEST_STEP = 1.0
 """In standardised coefficients. Shapes have plateaus, on which a longer step would be stranded."""
 _TOLERANCE = 1e-9
+"""The climb ends when it can gain less log-likelihood than this."""
 
 
-class Dispersion(NamedTuple):
+class PriorDispersion(NamedTuple):
     """The coefficients γ, and the log shape of the typical unit, which the fit's prior has."""
 
     parameters: LaplaceEstimate
@@ -60,7 +62,7 @@ class Dispersed(NamedTuple):
 
     state: Settled
     point: Array
-    dispersion: Dispersion
+    dispersion: PriorDispersion
 
     def shape_factors(self, units: Units) -> Array:
         """How much narrower than the typical unit's each unit's prior is."""
@@ -101,7 +103,7 @@ def learn_dispersion(search: Search, problem: Problem, *, is_default: bool) -> D
     layout = Layout({KIND: [f"{KIND}:{name}" for name in predictor.names]})
     gaussian = Gaussian(predictor.to_user @ point, predictor.to_user @ root)
     parameters = LaplaceEstimate(layout=layout, gaussian=gaussian)
-    return Dispersed(state, point, Dispersion(parameters, float(typical)))
+    return Dispersed(state, point, PriorDispersion(parameters, float(typical)))
 
 
 @dataclass(frozen=True)
@@ -175,11 +177,14 @@ def _unit_jet(counts: Array, expected: Array, log_shapes: Array, scatter: float)
     joint = special.negative_binomial_log_pmf(counts, expected, np.exp(log_shapes))
     joint += np.log(weights)[:, None]
     value = logsumexp(joint, axis=0)
-    shares = np.exp(joint - value)
-    slopes = [(shares * entry).sum(0) for entry in first]
+    responsibilities = np.exp(joint - value)
+    slopes = [(responsibilities * entry).sum(0) for entry in first]
     centred = [entry - slope for entry, slope in zip(first, slopes, strict=True)]
     curvatures = [
-        [(shares * (entry + centred[i] * centred[j])).sum(0) for j, entry in enumerate(row)]
+        [
+            (responsibilities * (entry + centred[i] * centred[j])).sum(0)
+            for j, entry in enumerate(row)
+        ]
         for i, row in enumerate(second)
     ]
     return Jet(value, slopes, curvatures)

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 
-from countbayes.adjusted.dispersion import Dispersion
-from countbayes.adjusted.prediction import Doubt, UnitCounts
+from countbayes.adjusted.dispersion import PriorDispersion
+from countbayes.adjusted.prediction import CoefficientErrors, UnitCounts
 from countbayes.adjusted.reading import knowing, unit_columns
 from countbayes.adjusted.surroundings import Surroundings
 from countbayes.errors import InputError, check_between, tail_probabilities
@@ -44,7 +44,7 @@ class Adjustment(NamedTuple):
     """The part of the coefficients' errors that differs between the rows of a unit, if any."""
     has_prior: bool
     """Whether the coefficients needed their default prior."""
-    dispersion: Dispersion | None
+    dispersion: PriorDispersion | None
     surroundings: Surroundings | None
     """If the formula has curves, series or a map."""
 
@@ -273,7 +273,9 @@ class AdjustedFit(ShrinkageFit):
             posterior = posterior._with_new_units(factors[len(self.counts) :])
         return UnitCounts.of(posterior, places, *self._expected(rows, places))
 
-    def _expected(self, rows: regression_rows.Rows, places: Array) -> tuple[Array, Doubt]:
+    def _expected(
+        self, rows: regression_rows.Rows, places: Array
+    ) -> tuple[Array, CoefficientErrors]:
         """New rows' counts at a relative rate of 1, and what is unsure in those.
 
         `places` are their units.
@@ -281,13 +283,13 @@ class AdjustedFit(ShrinkageFit):
         predictions = Predictions(FAMILIES["poisson"], self._adjustment.parameters, rows)
         means = predictions.expected(0.95)["estimate"].to_numpy()
         if surroundings := self._adjustment.surroundings:
-            shifts, doubt = surroundings.for_rows(rows, places)
-            return means * np.exp(shifts), doubt
+            shifts, coefficient_errors = surroundings.for_rows(rows, places)
+            return means * np.exp(shifts), coefficient_errors
         root = self._adjustment.parameters.root
         damping = np.append(self._damping(), 1)[np.minimum(places, len(self.counts))]
         within = self._adjustment.within_root
         within = np.zeros(root.shape) if within is None else within
-        return means, Doubt(rows.designs["mean"], rows.complete, damping, root, within)
+        return means, CoefficientErrors(rows.designs["mean"], rows.complete, damping, root, within)
 
     @numerical
     def before_after(
@@ -309,11 +311,11 @@ class AdjustedFit(ShrinkageFit):
         counts = counts_column(given, "after", frame.index)
         places = self._treated(frame.index, self._unit_columns(frame, units))
         rows = self._adjustment.reader.read(frame, exposure)
-        expected, doubt = self._expected(rows, places)
+        expected, coefficient_errors = self._expected(rows, places)
         cure = "Its row lacks a value, or has a level that the fit lacks: mend it or remove it."
         refuse_rows(~np.isfinite(expected), counts, str(given.name), frame.index, cure)
         check_zero_exposure(counts, expected, frame.index, str(given.name))
-        variance = doubt.of_sum(expected * self.posterior.mean()[places])
+        variance = coefficient_errors.of_sum(expected * self.posterior.mean()[places])
         return self._effect(Later(counts, expected, places), variance, level)
 
     def _places_of(self, rows: regression_rows.Rows, units: Any) -> Array:

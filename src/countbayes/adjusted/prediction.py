@@ -17,7 +17,7 @@ from countbayes.shrinkage.results.posterior import RatePosterior
 
 
 @dataclass(frozen=True)
-class Doubt:
+class CoefficientErrors:
     """The errors that the coefficients give the rows' log means, for one standard normal z.
 
     A unit's history makes up for an error that all its rows have, but not for one between them.
@@ -72,23 +72,29 @@ class UnitCounts(CountDistribution):
     """Each row's share of its unit's expected count; NaN if it lacks a value."""
     _pooled: CountDistribution
     """Each unit's total, at the fitted coefficients."""
-    _doubt: Doubt
+    _coefficient_errors: CoefficientErrors
 
     @classmethod
-    def of(cls, rates: RatePosterior, places: Array, means: Array, doubt: Doubt) -> "UnitCounts":
+    def of(
+        cls,
+        rates: RatePosterior,
+        places: Array,
+        means: Array,
+        coefficient_errors: CoefficientErrors,
+    ) -> "UnitCounts":
         """`places` are the rows' units in `rates`, or new ones; `means` their expected counts."""
         plain = rates._counts_at(means, places)
         present, units = np.unique(places, return_inverse=True)
         totals = np.bincount(units, np.nan_to_num(means))
         return cls(
-            partial(_blurred, plain, doubt.variances),
+            partial(_blurred, plain, coefficient_errors.variances),
             plain.rows,
             plain._width,
             _shared=False,
             _units=units,
             _shares=means / np.where(totals > 0, totals, 1)[units],
             _pooled=rates._counts_at(totals, present),
-            _doubt=doubt,
+            _coefficient_errors=coefficient_errors,
         )
 
     def _simulate(self, positions: Array, common: Array, rng: np.random.Generator) -> Array:
@@ -97,7 +103,9 @@ class UnitCounts(CountDistribution):
         for part in slices(len(common), BLOCK_VALUES // max(self.rows, 1)):
             count = len(common[part])
             means = self._draw_means(units, count, rng)[self._units] * self._shares[:, None]
-            means *= self._doubt.factors(rng.standard_normal((self._doubt.root.shape[1], count)))
+            means *= self._coefficient_errors.factors(
+                rng.standard_normal((self._coefficient_errors.root.shape[1], count))
+            )
             draws.append(Components(means[positions]).sample(rng))
         return np.hstack(draws)
 
@@ -128,7 +136,7 @@ class UnitCounts(CountDistribution):
                 "Remove it."
             )
         means = self._pooled.mean()
-        variance = self._doubt.of_sum(means[self._units] * self._shares)
+        variance = self._coefficient_errors.of_sum(means[self._units] * self._shares)
         if self._pooled.rows == 1:
             components = partial(_blurred, self._pooled, np.array([variance]))
             return CountDistribution(components, 1, self._width, _shared=False)

@@ -28,7 +28,7 @@ _EXACT = 1e-5
 """The same for one gamma, whose rounds are cheap and climb to a true maximum."""
 _JITTER = 0.2
 """The same for rounds that go back and forth, as when a grid follows the data."""
-_LEAST_SHARE = 0.01
+_LEAST_STEP_SIZE = 0.01
 """Of a step. A cycle that outlasts steps this short straddles a jump in the prior."""
 _LONGEST_STEP = 1.0
 """In standardised coefficients. A longer one could carry units to another peak of the prior."""
@@ -93,7 +93,7 @@ class Search:
     def _alternate(self, family: RatePrior, point: Array, tolerance: float) -> Settled:
         last_step = np.zeros(len(point))
         last_distance = np.inf
-        share = 1.0
+        step_size = 1.0
         for _ in range(_MOST_ROUNDS):
             point = self.levelled(point)
             sample = self.sample(point)
@@ -107,10 +107,10 @@ class Search:
             turns_back = step @ peak.curvature @ last_step < 0 and distance > last_distance / 2
             if distance < tolerance or (turns_back and distance < _JITTER):
                 return state._replace(converged=estimate.converged and bool(peak.converged))
-            share = share / 2 if turns_back else share
-            if share < _LEAST_SHARE or not np.isfinite(distance):
+            step_size = step_size / 2 if turns_back else step_size
+            if step_size < _LEAST_STEP_SIZE or not np.isfinite(distance):
                 break
-            point = point + share * step
+            point = point + step_size * step
             last_step = step
             last_distance = distance
         return state

@@ -11,7 +11,7 @@ from countbayes.adjusted.fit import AdjustedFit, Adjustment
 from countbayes.adjusted.reading import read_units, unit_columns
 from countbayes.adjusted.settling import Search, Settled
 from countbayes.adjusted.surroundings import learn_surroundings
-from countbayes.adjusted.uncertainty import UnitDoubts, coefficient_gaussian, within_root
+from countbayes.adjusted.uncertainty import UnitVariances, coefficient_gaussian, within_root
 from countbayes.adjusted.units import Units
 from countbayes.errors import InputError, warn
 from countbayes.numerics import Array
@@ -151,10 +151,10 @@ def shrink_adjusted(
     # With a dispersion the level was climbed with the rest, so its error is in the curvature.
     is_learned = not isinstance(prior, GammaMixture) and not dispersed
     gaussian = coefficient_gaussian(search, state, learned=is_learned)
-    doubts = UnitDoubts.of(units, gaussian)
+    unit_variances = UnitVariances.of(units, gaussian)
     found = state.prior
     if is_default and not dispersed:
-        blurred = found._as_gammas().blurred(doubts.typical)
+        blurred = found._as_gammas().blurred(unit_variances.typical)
         found = GammaMixture._from_gammas(blurred)._following(found.trend)
     given = {"formula": formula, "exposure": exposure, "by": ", ".join(columns) or None}
     adjustment = Adjustment(
@@ -180,7 +180,7 @@ def shrink_adjusted(
     names = ColumnNames(response, exposure_name)
     estimate = PriorEstimate(found, state.converged)
     point = state.point
-    typical = doubts.typical
+    typical = unit_variances.typical
 
     def fit_of(part: tuple[Units, Array]) -> AdjustedFit:
         own, variances = part
@@ -200,7 +200,7 @@ def shrink_adjusted(
             relative, adjustment, own.exposure(), unusual, own.within(point)
         )
 
-    fit: AdjustedFit | PartitionedFit = whole(doubts.each.derive(fit_of))
+    fit: AdjustedFit | PartitionedFit = whole(unit_variances.each.derive(fit_of))
     return fit
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import wrightomega, xlogy
 
-from countbayes.adjusted.prediction import Doubt
+from countbayes.adjusted.prediction import CoefficientErrors
 from countbayes.adjusted.units import Units
 from countbayes.inference.gaussian import Gaussian
 from countbayes.numerics import Array
@@ -43,7 +43,9 @@ from countbayes.regression.terms.spatial import Spatial
 # raises neither its neighbours' expected counts nor the spread.
 _OUTLIER = 3.0
 # The stand-in counts have settled once their logs move by less than this.
-_SETTLED, _MOST_ROUNDS = 0.05, 8
+_SETTLED = 0.05
+# Each round is a whole regression, so their number is bounded.
+_MOST_ROUNDS = 8
 # Enough for the variance of a forecast to within a tenth.
 _MOST_DRAWS = 800
 _UNIT = "(unit)"
@@ -62,7 +64,7 @@ class Surroundings(NamedTuple):
     """Of a unit's terms given the other units. The prior on relative rates includes it."""
     degrees_of_freedom: list[float]
 
-    def for_rows(self, rows: Rows, places: Array) -> tuple[Array, Doubt]:
+    def for_rows(self, rows: Rows, places: Array) -> tuple[Array, CoefficientErrors]:
         """The terms' part of new rows' log expected counts, and what is unsure in those.
 
         `places` are the rows' units, with new ones numbered on from the fitted ones.
@@ -89,7 +91,9 @@ class Surroundings(NamedTuple):
         errors[~is_known] *= np.sqrt(left[~is_known, None])
         root = np.eye(raw.width) / np.sqrt(raw.width)
         design = Design(np.ascontiguousarray(errors.T), None, np.eye(raw.width))
-        return shifts, Doubt(design, rows.complete, np.ones(len(places)), root, 0 * root)
+        return shifts, CoefficientErrors(
+            design, rows.complete, np.ones(len(places)), root, 0 * root
+        )
 
 
 class Learned(NamedTuple):
@@ -113,7 +117,7 @@ class _LeftOut(NamedTuple):
 
     expected: Array
     """At the mean of its log."""
-    pull: Array
+    mean_shift: Array
     variance: Array
     """Of its terms."""
     own_variance: float
@@ -181,8 +185,10 @@ def _leave_out(mode: Mode, units: Units, own: _Own) -> _LeftOut:
     # The variance of a unit's observed log rate given the others, less its two own parts.
     variance = 1 / (precision - precision**2 * posterior) - 1 / precision - 1 / fitted
     variance = np.where(fitted > 0, np.nan_to_num(variance).clip(0), 0)
-    pull = variance * precision * effects
-    return _LeftOut(fitted * np.exp(-effects - pull), pull, variance, float(1 / precision))
+    mean_shift = variance * precision * effects
+    return _LeftOut(
+        fitted * np.exp(-effects - mean_shift), mean_shift, variance, float(1 / precision)
+    )
 
 
 def _surprise(counts: Array, left_out: _LeftOut) -> Array:
@@ -214,7 +220,7 @@ def _learned(
     coefficients = effects.standardised(parameters)[:, : layout.width]
     averages += units.likelihood.designs[0].left_product(shares) @ coefficients.T
     averages -= averages.mean(1, keepdims=True)
-    corrections = left_out.variance / 2 - left_out.pull
+    corrections = left_out.variance / 2 - left_out.mean_shift
     estimate = LaplaceEstimate(
         layout=layout,
         gaussian=Gaussian(whole.point[: layout.size], whole.gaussian.root[: layout.size]),

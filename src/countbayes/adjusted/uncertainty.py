@@ -13,14 +13,14 @@ from countbayes.numerics.shards import Shards
 from countbayes.regression.priors.default import projection
 
 
-class UnitDoubts(NamedTuple):
+class UnitVariances(NamedTuple):
     """Variances of the units' log expected counts: each one's, and the `typical` one."""
 
     each: Shards[tuple[Units, Array]]
     typical: float
 
     @classmethod
-    def of(cls, units: Shards[Units], gaussian: Gaussian) -> "UnitDoubts":
+    def of(cls, units: Shards[Units], gaussian: Gaussian) -> "UnitVariances":
         """Against the whole population's expected count, which its events fix."""
         expected, columns = units.sum(Units.column_sums, gaussian.mean)
         each = units.derive(lambda part: (part, part.log_variances(gaussian, columns / expected)))

@@ -20,6 +20,7 @@ Saved = dict[str, Any]
 FORMAT = 3
 _DOCUMENT = "fit.json"
 _MAX_BYTES = 16 * 2**30
+"""Unpacked. It stops a small file that would fill the memory."""
 
 
 def pick(source: Any, *names: str) -> Saved:
@@ -28,6 +29,7 @@ def pick(source: Any, *names: str) -> Saved:
 
 
 def write(content: dict[str, Any], path: Path) -> None:
+    """Write plain data and its arrays as one archive, whole or not at all."""
     with replacing(path) as partial, zipfile.ZipFile(partial, "w") as archive:
 
         def encode(value: Any) -> Any:
@@ -80,6 +82,7 @@ def _index(saved: dict[str, Any]) -> pd.Index:
 
 
 def read(path: Path) -> dict[str, Any]:
+    """The document in an archive, with its arrays in place."""
     with zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
         check_limit("bytes in a saved fit", size, _MAX_BYTES, "Fit again with fewer draws.")

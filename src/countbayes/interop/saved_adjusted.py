@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from countbayes.adjusted.dispersion import Dispersion
+from countbayes.adjusted.dispersion import PriorDispersion
 from countbayes.adjusted.fit import AdjustedFit, Adjustment
 from countbayes.adjusted.surroundings import Surroundings
 from countbayes.interop import saved_regression
@@ -42,13 +42,13 @@ def load_adjusted(saved: Saved) -> AdjustedFit:
     return AdjustedFit._adjusting(load_fit(saved), adjustment, exposure, variances, within)
 
 
-def _dump_dispersion(dispersion: Dispersion) -> Saved:
+def _dump_dispersion(dispersion: PriorDispersion) -> Saved:
     estimate = saved_regression.dump_estimate(dispersion.parameters)
     return {"estimate": estimate, "typical": dispersion.typical}
 
 
-def _load_dispersion(saved: Saved) -> Dispersion:
-    return Dispersion(_load_coefficients(saved["estimate"]), saved["typical"])
+def _load_dispersion(saved: Saved) -> PriorDispersion:
+    return PriorDispersion(_load_coefficients(saved["estimate"]), saved["typical"])
 
 
 def _dump_surroundings(surroundings: Surroundings) -> Saved:

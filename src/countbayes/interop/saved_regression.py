@@ -43,6 +43,7 @@ _MEASURES = ("log_likelihood", "deviance", "log_evidence")
 
 
 def dump_fit(fit: RegressionFit, rows: bool) -> Saved:
+    """A regression as plain data, with its training rows if `rows`."""
     model = fit._model
     effects = None
     if fit._has_terms:
@@ -64,6 +65,7 @@ def dump_fit(fit: RegressionFit, rows: bool) -> Saved:
 
 
 def load_fit(saved: Saved) -> RegressionFit:
+    """The inverse of `dump_fit`."""
     reader = load_reader(saved["reader"])
     estimate = load_estimate(saved["estimate"])
     training = saved["training"]
@@ -90,6 +92,8 @@ def load_fit(saved: Saved) -> RegressionFit:
 
 
 def dump_reader(reader: Reader) -> Saved:
+    """What turns new rows into designs, as plain data."""
+
     def factors(term: Any) -> list[list[str]]:
         return [[factor.name, factor.code] for factor in term]
 
@@ -118,6 +122,8 @@ def dump_reader(reader: Reader) -> Saved:
 
 
 def load_reader(saved: Saved) -> Reader:
+    """The inverse of `dump_reader`."""
+
     def factors(term: Any) -> tuple[Factor, ...]:
         return tuple(Factor(*factor) for factor in term)
 
@@ -148,6 +154,7 @@ def load_reader(saved: Saved) -> Reader:
 
 
 def dump_estimate(estimate: Estimate) -> Saved:
+    """A method's estimate as plain data."""
     layout = estimate.layout
     saved = pick(estimate, "method", "converged", "directions", "undetermined")
     saved |= pick(layout, "coefficient_names", "has_one_dispersion") | {
@@ -172,6 +179,7 @@ def _load_term(saved: Saved) -> Term:
 
 
 def load_estimate(saved: Saved) -> Estimate:
+    """The inverse of `dump_estimate`."""
     terms = tuple(map(_load_term, saved["terms"]))
     fields = {
         "layout": Layout(saved["coefficient_names"], saved["has_one_dispersion"], terms),

@@ -10,9 +10,11 @@ import numpy as np
 from countbayes.numerics import Array
 from countbayes.predictive.components import Components
 
-# Up to this count a tail is a plain sum. Beyond, so many terms are summed and the rest integrated.
-_SMALL_COUNT, _TERMS = 32, 16
-# The pmf bends too sharply at the lowest counts to be integrated, so these are summed as well.
+# Up to this count a tail is a plain sum, which is cheaper than the integral.
+_SMALL_COUNT = 32
+# Beyond it, so many terms are summed that the rest is smooth enough to be integrated.
+_TERMS = 16
+# The pmf curves too sharply at the lowest counts to be integrated, so these are summed as well.
 _LOWEST = 6
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(32)
 # Below this, an upper tail is not taken as 1 less the lower.
@@ -93,11 +95,11 @@ def sample_log_concave(counts: ByPmf, rng: np.random.Generator) -> Array:
         height = peak[is_open]
         width = 1 + height / 2
         is_flat = rng.random(len(height)) * (1 + width) < width
-        reach = np.where(
+        distance = np.where(
             is_flat, width * rng.random(len(height)), width + rng.standard_exponential(len(height))
         )
-        tried = mode[is_open] + rng.choice([-1, 1], len(height)) * np.round(reach / height)
-        bound = rng.random(len(height)) * height * np.exp(np.minimum(width - reach, 0))
+        tried = mode[is_open] + rng.choice([-1, 1], len(height)) * np.round(distance / height)
+        bound = rng.random(len(height)) * height * np.exp(np.minimum(width - distance, 0))
         is_taken = (tried >= 0) & (bound < np.exp(counts.entries(is_open).log_pmf(tried.clip(0))))
         found[is_open] = tried
         is_open[is_open] = ~is_taken

@@ -10,8 +10,10 @@ from countbayes.predictive.components import Components
 
 LARGE_TABLE = 2e7
 """In rows × draws. Beyond this, each row uses only as many draws as it needs."""
-# Each pass takes this many times as many draws, for the rows whose error is still too large.
-_FIRST_DRAWS, _GROWTH = 128, 4
+_FIRST_DRAWS = 128
+"""Enough for most rows of a large fit."""
+_GROWTH = 4
+"""Each pass halves the error of the rows that are still open."""
 # The Monte Carlo error that fewer draws may leave in a row's log probability.
 _TOLERANCE = 0.01
 

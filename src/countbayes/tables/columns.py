@@ -103,23 +103,27 @@ def counts_column(
     *,
     missing: bool = False,
 ) -> Array:
+    """Checked counts, which are finite and not negative."""
     return _non_negative(values, name, labels, rows, missing, "A count")
 
 
 def exposure_column(
     values: Any, rows: int, labels: pd.Index | None = None, *, missing: bool = False
 ) -> Array:
+    """A checked exposure for each row."""
     return _non_negative(values, "exposure", labels, rows, missing, "An exposure")
 
 
 def weights_column(
     values: Any, rows: int, labels: pd.Index | None = None, *, missing: bool = False
 ) -> Array:
+    """A checked weight for each row."""
     return _non_negative(values, "weights", labels, rows, missing, "A weight")
 
 
 def check_zero_exposure(
     counts: Array, exposure: Array, labels: pd.Index | None = None, name: str = "counts"
 ) -> None:
+    """Refuse a positive count that has no exposure."""
     cure = "Its exposure is 0, so no event can occur: correct the exposure or remove the row."
     refuse_rows((exposure == 0) & (counts > 0), counts, name, labels, cure)

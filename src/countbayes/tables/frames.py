@@ -76,7 +76,7 @@ def _refuse_repeated(names: pd.Index) -> None:
 
 
 def _with_ordered_categories(frame: pd.DataFrame) -> pd.DataFrame:
-    """pandas can hold an ordered Arrow dictionary as it is, and then ignores its order."""
+    """Without this, pandas holds an ordered Arrow dictionary as it is, and ignores its order."""
     ordered = {
         name: frame[name].array.__arrow_array__().to_pandas().array
         for name, dtype in frame.dtypes.items()

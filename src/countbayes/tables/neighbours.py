@@ -1,5 +1,6 @@
 """Which areas of a map touch, from a table of pairs, a dict or a libpysal graph."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from countbayes.tables.frames import as_frame
 from countbayes.tables.grouping import learn_levels, match_levels
 
 MAX_AREAS = 100_000
+"""It bounds the time and memory of a map's Cholesky factor."""
 _FORMS = (
     "Give a table whose first two columns are pairs of labels, a dict from each label to its "
     "neighbours' labels, or a libpysal graph."
@@ -37,6 +39,7 @@ def read_map(neighbours: Any, keys: pd.DataFrame) -> Map:
     _report_absent(own, np.setdiff1d(np.arange(len(own)), places), labels[name])
     present, firsts = np.unique(places, return_index=True)
     further = labels[name].iloc[firsts[present >= len(own)]]
+    _refuse_respelt(own, further)
     areas = own.append(pd.Index(_like(further, own))).rename(name) if len(further) else own
     check_limit("areas", len(areas), MAX_AREAS, "Fit regions apart, or merge small areas.")
     order = np.arange(len(areas))
@@ -62,6 +65,28 @@ def _refuse_lost_pair(header: list[Any], found: Map) -> None:
                 f"The neighbours' columns are named {listed(header)}, which are areas too. If they "
                 "are the first pair, put a header such as 'area,neighbour' above them."
             )
+
+
+def _refuse_respelt(own: pd.Index, further: pd.Series) -> None:
+    """A second spelling of an area would become another area, and take some of its borders."""
+    spellings: dict[str, str] = {}
+    for label in own:
+        if isinstance(label, str) and spellings.setdefault(_plain(label), label) != label:
+            return  # the data tell such labels apart, so the map may too
+    for label in further:
+        if (
+            isinstance(label, str)
+            and (first := spellings.setdefault(_plain(label), label)) != label
+        ):
+            raise InputError(
+                f"The neighbours have the label {label!r}, and there is also an area {first!r}. "
+                "They differ only in letter case, spaces, a full stop or the encoding of a letter. "
+                "Write one area in one way, or give two areas clearly different labels."
+            )
+
+
+def _plain(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
 
 
 def _like(labels: pd.Series, own: pd.Index) -> pd.Series:

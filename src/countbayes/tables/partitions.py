@@ -53,6 +53,7 @@ class Partitions(Shards[Shard]):
         vars(self).update(zip(("source", "blocks", "steps"), pickle.loads(state), strict=True))
 
     def only(self, purpose: str = "This") -> Shard:
+        """Refused, since the rows may not fit in one process."""
         raise InputError(
             f"{purpose} needs all the rows in one process, so it cannot run on Dask partitions. "
             "Use data.compute(), or a sample that fits: data.sample(frac=0.01).compute()."
@@ -62,13 +63,16 @@ class Partitions(Shards[Shard]):
         return replace(self, steps=(*self.steps, step))
 
     def derive(self, function: Callable[..., Value], *arguments: Any) -> "Partitions[Value]":
+        """With one more step, which runs in each later pass."""
         return self._then(lambda shard, _: function(shard, *arguments))
 
     def paired(self, values: Sequence[Value]) -> "Partitions[tuple[Shard, Value]]":
+        """Each partition with its own entry of `values`."""
         # Dask may regroup and renumber the partitions of a lazy table, so none can rely on these.
         return self._then(lambda shard, number: (shard, values[number % len(values)]))
 
     def numbered(self) -> "Partitions[tuple[Shard, int]]":
+        """Each partition with its number."""
         return self._then(lambda shard, number: (shard, number))
 
     def _tasks(self) -> list[Any]:
@@ -83,6 +87,7 @@ class Partitions(Shards[Shard]):
     def reduce(
         self, function: Callable[..., Value], merge: Callable[[list[Value]], Value], *arguments: Any
     ) -> Value:
+        """One pass on the workers, whose results are merged in a fixed tree."""
         from dask import delayed
 
         tasks = self.derive(function, *arguments)._tasks()
@@ -101,6 +106,7 @@ class Partitions(Shards[Shard]):
         return shard
 
     def table(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """A lazy stack of the tables that `function` gives."""
         last = self.derive(function, *arguments)
         # Dask can see that this shares the source's partitions, so `assign` needs no shuffle.
         return self.source.map_partitions(
@@ -108,6 +114,7 @@ class Partitions(Shards[Shard]):
         )
 
     def kept(self, size: float) -> "Partitions[Shard]":
+        """Held on the workers between passes, if they have room for `size` bytes."""
         import dask
 
         if size > _KEPT_SHARE * _memory():
@@ -121,6 +128,7 @@ class Partitions(Shards[Shard]):
         return cls(source, source.to_delayed(), held=_Kept(source.persist().to_delayed(), 0))
 
     def released(self) -> "Partitions[Shard]":
+        """Without the claim on the workers' memory."""
         return replace(self, held=None)
 
 

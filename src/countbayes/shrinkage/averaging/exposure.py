@@ -1,4 +1,4 @@
-"""Do the rates of small units differ from those of large ones?"""
+"""Whether the rates of small units differ from those of large ones."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from countbayes.shrinkage.averaging import few_gammas
-from countbayes.shrinkage.averaging.few_gammas import Mode
+from countbayes.shrinkage.averaging.few_gammas import MixtureMode
 from countbayes.shrinkage.data.compression import Compressed
 from countbayes.shrinkage.model.trend import FLAT, ExposureTrend
 
@@ -18,7 +18,7 @@ _CONVINCED = 0.75
 """From even odds, a trend is taken up at this probability. Chance gets there 1 time in 30."""
 
 
-def fit_trend(flat: list[Mode], data: Compressed) -> ExposureTrend:
+def fit_trend(flat: list[MixtureMode], data: Compressed) -> ExposureTrend:
     """Free the power of exposure in the simplest and the best of the modes that have none."""
     rows = data.rows
     lowest, highest = rows.quantiles(rows.exposure, _ENDS).tolist()

@@ -10,7 +10,11 @@ from scipy.special import gammaln
 from countbayes.errors import InputError
 from countbayes.numerics import Array
 from countbayes.numerics.special import LOG_TWO_PI
-from countbayes.shrinkage.averaging.candidate import EVIDENCE_TOLERANCE, MEAN_DOUBT, Candidate
+from countbayes.shrinkage.averaging.candidate import (
+    EVIDENCE_TOLERANCE,
+    MEAN_VARIANCE_FACTOR,
+    Candidate,
+)
 from countbayes.shrinkage.averaging.hyperprior import FLATTEST, Hyperprior
 from countbayes.shrinkage.averaging.starts import with_one_more
 from countbayes.shrinkage.data.compression import Compressed
@@ -28,7 +32,7 @@ _SAME_GAMMA = 0.01
 """Gammas this close in log mean and log shape are twins."""
 
 
-class Mode(NamedTuple):
+class MixtureMode(NamedTuple):
     """A peak of a model's posterior, with its evidence by Laplace's formula."""
 
     model: MixtureModel
@@ -50,10 +54,12 @@ class Mode(NamedTuple):
         # Without its weight here, a gamma that holds no rows would become absurdly wide.
         variances = np.zeros(self.model.parts)
         variances[:size] = gammas.weights[:size] / information
-        return Candidate(gammas.blurred(MEAN_DOUBT * variances), self.log_evidence, self.converged)
+        return Candidate(
+            gammas.blurred(MEAN_VARIANCE_FACTOR * variances), self.log_evidence, self.converged
+        )
 
 
-def modes(model: MixtureModel, data: Compressed, starts: list[Gammas]) -> list[Mode]:
+def modes(model: MixtureModel, data: Compressed, starts: list[Gammas]) -> list[MixtureMode]:
     """The distinct peaks that the starts lead to, the highest first."""
     points = np.array([model.point(start) for start in starts])
     found = model.climb(data.rows, points, Hyperprior(model, data.sharpest), EVIDENCE_TOLERANCE)
@@ -66,7 +72,9 @@ def modes(model: MixtureModel, data: Compressed, starts: list[Gammas]) -> list[M
     evidence += gammaln(model.size + 1)  # every ordering of the gammas has such a peak
     converged = found.converged
     return [
-        Mode(model, found.point[i], found.curvature[i], float(log_evidence), bool(converged[i]))
+        MixtureMode(
+            model, found.point[i], found.curvature[i], float(log_evidence), bool(converged[i])
+        )
         for i, log_evidence in zip(order, evidence, strict=True)
     ]
 
@@ -77,11 +85,13 @@ def _are_apart(model: MixtureModel, point: Array) -> bool:
     return bool(pdist(places).min(initial=np.inf) > _SAME_GAMMA)
 
 
-def grown(model: MixtureModel, data: Compressed, starts: list[Gammas] | None = None) -> list[Mode]:
+def grown(
+    model: MixtureModel, data: Compressed, starts: list[Gammas] | None = None
+) -> list[MixtureMode]:
     """The modes of a `model` of one gamma, and then of each model with one more."""
     if starts is None:
         starts = [model.gammas(moment_start(model.trend.applied(data.rows)))]
-    found: list[Mode] = []
+    found: list[MixtureMode] = []
     while latest := modes(model, data, starts):
         found += latest
         is_behind = best(latest).log_evidence < best(found).log_evidence - _GIVE_UP
@@ -97,6 +107,6 @@ def grown(model: MixtureModel, data: Compressed, starts: list[Gammas] | None = N
     return found
 
 
-def best(found: list[Mode]) -> Mode:
+def best(found: list[MixtureMode]) -> MixtureMode:
     """The mode with the most evidence."""
     return max(found, key=lambda mode: mode.log_evidence)

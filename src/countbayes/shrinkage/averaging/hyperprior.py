@@ -31,10 +31,10 @@ class SkewLogistic(NamedTuple):
         left = self.left * self.scale
         right = self.right * self.scale
         z = (values - self.mode) / self.scale + np.log(left / right)
-        share = expit(z)
+        logistic = expit(z)
         value = left * log_expit(z) + right * log_expit(-z) - betaln(left, right)
-        slope = (left - (left + right) * share) / self.scale
-        curvature = (left + right) * share * (1 - share) / self.scale**2
+        slope = (left - (left + right) * logistic) / self.scale
+        curvature = (left + right) * logistic * (1 - logistic) / self.scale**2
         return value - np.log(self.scale), slope, curvature
 
 

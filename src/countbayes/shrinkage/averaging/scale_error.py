@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from countbayes.numerics import Array
 from countbayes.shrinkage.averaging import few_gammas
-from countbayes.shrinkage.averaging.few_gammas import Mode
+from countbayes.shrinkage.averaging.few_gammas import MixtureMode
 from countbayes.shrinkage.data.rows import RateRows
 from countbayes.shrinkage.model.likelihood import total_log_likelihood
 
@@ -28,7 +28,7 @@ _FEW_ROWS = 30
 """With this many rows the room is doubled, since a quarter then draws the prior toward itself."""
 
 
-def scale_variance(modes: list[Mode], rows: RateRows, sizes: Array) -> float:
+def scale_variance(modes: list[MixtureMode], rows: RateRows, sizes: Array) -> float:
     """The variance in log rate that allows for the worst quarter of the rows, by their `sizes`.
 
     A quarter counts only as far as its rows lean on the prior. `modes` were fitted to `rows`.
@@ -47,7 +47,7 @@ def scale_variance(modes: list[Mode], rows: RateRows, sizes: Array) -> float:
     return float(safety * max(max(errors) - _HARMLESS, 0))
 
 
-def _mean_square_shift(mode: Mode, rows: RateRows) -> float:
+def _mean_square_shift(mode: MixtureMode, rows: RateRows) -> float:
     """The posterior mean square of a shift in the log rates of all these rows."""
     gammas = mode.gammas
     log_likelihoods = [

@@ -9,7 +9,11 @@ from scipy.special import softmax
 
 from countbayes.inference.newton import Derivatives, Maximum, maximise_each
 from countbayes.numerics import Array
-from countbayes.shrinkage.averaging.candidate import EVIDENCE_TOLERANCE, MEAN_DOUBT, Candidate
+from countbayes.shrinkage.averaging.candidate import (
+    EVIDENCE_TOLERANCE,
+    MEAN_VARIANCE_FACTOR,
+    Candidate,
+)
 from countbayes.shrinkage.averaging.rate_grid import GRID_SIZE, RateGrid
 from countbayes.shrinkage.data.rows import RateRows
 from countbayes.shrinkage.model.gammas import Gammas
@@ -34,7 +38,7 @@ def smooth_densities(rows: RateRows, single: Gammas, truncated: bool) -> list[Ca
     grids = RateGrid.logarithmic(rows, single), RateGrid.linear(rows, single)
     found = (_fitted(grid, rows, truncated) for grid in grids)
     return [
-        candidate._replace(gammas=candidate.gammas.blurred(MEAN_DOUBT / mean_information))
+        candidate._replace(gammas=candidate.gammas.blurred(MEAN_VARIANCE_FACTOR / mean_information))
         for candidate in found
         if candidate.converged
     ]

@@ -9,11 +9,13 @@ from countbayes.numerics.shards import Shards
 from countbayes.shrinkage.data.rows import RateRows, distinct
 
 _MANY_COUNTS = 2_000
+"""More distinct counts than this are pooled, since each needs bins of its own."""
 # Pools a tenth wide reach the largest float.
 _POOLS = 7_100
 _FINE_BIN, _COARSE_BIN = 0.2, 0.6
 """In SDs of the likelihood. A gamma could lock on to the two nodes of a much wider bin."""
 _WIDENING = 1.5
+"""Few enough tries, without making the bins much wider than they need be."""
 _BLUNTEST = 100
 """Bins are widened for all counts before they give up gammas of this shape."""
 
@@ -148,7 +150,7 @@ def _gauss_pairs(binned: Shards[_Binned], keys: Array) -> tuple[Array, Array]:
     variance, third = binned.sum(_moments, keys, mean)[0] / total
     spread = variance > 1e-14
     shift = np.where(spread, third / variance / 2, 0)
-    reach = np.where(spread, np.sqrt(variance + shift**2), 0)
-    share = np.where(spread, (1 + shift / reach) / 2, 1)
-    nodes = (mean + shift)[:, None] + reach[:, None] * [-1, 1]
-    return nodes, total[:, None] * np.column_stack([share, 1 - share])
+    half_gap = np.where(spread, np.sqrt(variance + shift**2), 0)
+    lower_weight = np.where(spread, (1 + shift / half_gap) / 2, 1)
+    nodes = (mean + shift)[:, None] + half_gap[:, None] * [-1, 1]
+    return nodes, total[:, None] * np.column_stack([lower_weight, 1 - lower_weight])

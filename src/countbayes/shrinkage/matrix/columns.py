@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,8 @@ from countbayes.shrinkage.matrix.column_matrix import (
     checked_matrix,
     column_rows,
 )
-from countbayes.shrinkage.matrix.lockstep import Chunk, ColumnFit, Lockstep
+from countbayes.shrinkage.matrix.estimates import ColumnEstimates
+from countbayes.shrinkage.matrix.lockstep import Chunk, Lockstep
 from countbayes.shrinkage.matrix.shared.hierarchy import Evidence, merged
 from countbayes.shrinkage.matrix.shared.priors import NAME as SHARED
 from countbayes.shrinkage.matrix.shared.priors import Profiled
@@ -34,7 +35,7 @@ from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.likelihood import map_posteriors
 from countbayes.shrinkage.model.mixture import GammaMixture
 from countbayes.shrinkage.priors import NAMED, ExponentialMixture, Gamma, RatePrior, resolve
-from countbayes.shrinkage.priors.base import PriorEstimate, PriorProblem
+from countbayes.shrinkage.priors.base import PriorProblem
 from countbayes.shrinkage.results.fit import ShrinkageFit
 from countbayes.shrinkage.results.partitioned import PartitionedFit
 from countbayes.shrinkage.shrink import whole
@@ -46,6 +47,15 @@ _MOST_VALUES = 250_000_000
 """Two gigabytes."""
 _BATCH = 64
 """Tasks between reports of progress."""
+_MANY_COLUMNS = 100
+"""Fewer are fitted before a progress bar would be seen."""
+
+
+class _Task(NamedTuple):
+    """The positions of some columns, and the work that fits them."""
+
+    columns: Array
+    fit: Callable[[], ColumnEstimates]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,10 +81,10 @@ class ColumnFits(Result):
     _store: ColumnStore
     _empty: Array
     _family: str
-    _fits: tuple[ColumnFit, ...]
+    _estimates: ColumnEstimates
 
     def __len__(self) -> int:
-        return len(self._fits)
+        return len(self.names)
 
     def __iter__(self) -> Iterator[ShrinkageFit | PartitionedFit]:
         return (self[position] for position in range(len(self)))
@@ -99,7 +109,7 @@ class ColumnFits(Result):
     @numerical
     def __getitem__(self, column: Any) -> ShrinkageFit | PartitionedFit:
         column = self._position(column)
-        found = self._fits[column].estimate()
+        found = self._estimates.estimate(column)
         units = self._store.units(column, self.exposure, self._labels)
         parts = units.derive(ShrinkageFit._of, self._family, found)
         fit: ShrinkageFit | PartitionedFit = whole(parts)
@@ -144,9 +154,9 @@ class ColumnFits(Result):
 
         def fill(place: int) -> None:
             position = positions[place]
-            if np.isnan(self._fits[position].mean):
+            if np.isnan(self._estimates.mean[position]):
                 return
-            prior = self._fits[position].estimate().prior
+            prior = self._estimates.estimate(position).prior
             counts, exposure, _ = self._store.rows(position, self.exposure)
             table[place] = map_posteriors(
                 statistic, prior._as_gammas(), counts, exposure, prior.trend
@@ -158,7 +168,7 @@ class ColumnFits(Result):
     @property
     def converged(self) -> bool:
         """Whether the fit of every column converged."""
-        return all(fit.converged for fit in self._fits)
+        return bool(self._estimates.converged.all())
 
     def summary(self) -> pd.DataFrame:
         """The prior of each column, and how its fit ended.
@@ -169,14 +179,13 @@ class ColumnFits(Result):
             For each column: the prior's `mean` and `sd`, the `log_likelihood`, whether it
             `converged`, and a `status` of "ok", "all_zero", "not_converged" or "failed".
         """
-        fields = list(ColumnFit._fields[:4])
-        frame = pd.DataFrame([fit[:4] for fit in self._fits], self.names, fields)
+        frame = pd.DataFrame(self._estimates.summaries(), self.names)
         cases = [frame["mean"].isna(), ~frame["converged"], self._empty]
         return frame.assign(status=np.select(cases, ["failed", "not_converged", "all_zero"], "ok"))
 
     def heading(self) -> list[str]:
         """The lines that are printed above the summary."""
-        troubled = sum(not fit.converged for fit in self._fits)
+        troubled = np.count_nonzero(~self._estimates.converged)
         size = f"{len(self):,} columns of {len(self.exposure):,} rows"
         problems = [f"{troubled:,} columns did NOT CONVERGE."] * bool(troubled)
         return [f"Shrinkage of {size}, {self._family} prior", *problems]
@@ -254,10 +263,12 @@ def shrink_columns(
             fits, empty = blocks.sum(_fit_apart, exposure, family, on_the_way)
         if not blocks.is_local:
             report(len(names), len(names))
-    if troubled := [position for position, fit in enumerate(fits) if not fit.converged]:
-        warn(f"Columns {listed(names[troubled])} did not converge: see summary()['status'].")
+    estimates = ColumnEstimates.joined(fits)
+    if not estimates.converged.all():
+        troubled = names[~estimates.converged]
+        warn(f"Columns {listed(troubled)} did not converge: see summary()['status'].")
     name = SHARED if family is None else family.name
-    return ColumnFits(names, exposure, labels, store, np.array(empty), name, tuple(fits))
+    return ColumnFits(names, exposure, labels, store, np.concatenate(empty), name, estimates)
 
 
 def _family(prior: Any) -> RatePrior | None:
@@ -280,9 +291,9 @@ def _unreported(done: int) -> None:
 def _fit_shared(
     profiled: Profiled, evidence: Evidence, report: Callable[[int], None]
 ) -> list[list[Any]]:
-    """Each column's fit, and whether it is all zero; lists, so that adding blocks joins them."""
+    """The columns' estimates, and which are all zero; in lists, which adding blocks joins."""
     totals = np.concatenate([found.totals for _, found, _ in profiled.chunks])
-    return [profiled.fits(evidence, report), (totals == 0).tolist()]
+    return [[profiled.fits(evidence, report)], [totals == 0]]
 
 
 def _fit_apart(
@@ -290,65 +301,65 @@ def _fit_apart(
 ) -> list[list[Any]]:
     """As `_fit_shared`, with a prior from `family` for each column alone."""
     tasks = _tasks(counts, exposure, family)
-    fits: dict[int, ColumnFit] = {}
+    parts: list[ColumnEstimates] = []
+    done = 0
     for batch in slices(len(tasks), _BATCH):
-        for found in threaded_map(lambda task: task(), tasks[batch]):
-            fits.update(found)
-        report(len(fits))
-    ordered = [fits[position] for position in range(counts.shape[1])]
-    return [ordered, (np.diff(counts.indptr) == 0).tolist()]
+        parts += threaded_map(lambda task: task.fit(), tasks[batch])
+        done += sum(len(task.columns) for task in tasks[batch])
+        report(done)
+    order = np.argsort(np.concatenate([task.columns for task in tasks]))
+    return [[ColumnEstimates.joined(parts).take(order)], [np.diff(counts.indptr) == 0]]
 
 
-def _tasks(
-    counts: Any, exposure: Array, family: RatePrior
-) -> list[Callable[[], dict[int, ColumnFit]]]:
-    def alone(column: int) -> ColumnFit:
-        return _fit_alone(column_rows(counts, column, exposure), family)
+def _tasks(counts: Any, exposure: Array, family: RatePrior) -> list[_Task]:
+    def one_by_one(columns: Array) -> ColumnEstimates:
+        rows = (column_rows(counts, column, exposure) for column in columns)
+        return ColumnEstimates.joined([_fit_alone(own, family) for own in rows])
 
-    def one_by_one(columns: Array) -> dict[int, ColumnFit]:
-        return {column: alone(column) for column in columns}
+    def apart(columns: Array) -> list[_Task]:
+        return [_Task(column, partial(one_by_one, column)) for column in columns[:, None]]
 
     if exposure.ndim == 2:
-        return [partial(one_by_one, column) for column in np.arange(counts.shape[1])[:, None]]
+        return apart(np.arange(counts.shape[1]))
     nonzeros = np.diff(counts.indptr)
     empty = np.flatnonzero(nonzeros == 0)
-    filled = np.flatnonzero(nonzeros)
-    tasks: list[Callable[[], dict[int, ColumnFit]]] = []
+    tasks = []
     if len(empty):
-        tasks.append(lambda: dict.fromkeys(empty, alone(empty[0])))
+        tasks.append(_Task(empty, lambda: one_by_one(empty[:1]).take(0 * empty)))
     if not isinstance(family, Gamma | ExponentialMixture):
-        return tasks + [partial(one_by_one, column) for column in filled[:, None]]
+        return tasks + apart(np.flatnonzero(nonzeros))
     lockstep = Lockstep.of(counts, exposure, family)
 
-    def together(chunk: Chunk) -> dict[int, ColumnFit]:
+    def together(chunk: Chunk) -> ColumnEstimates:
         try:
-            pairs = zip(chunk.columns.tolist(), lockstep.fit(chunk), strict=True)
+            found = lockstep.fit(chunk)
         except (InputError, np.linalg.LinAlgError):
             return one_by_one(chunk.columns)
-        return {column: fit if fit.converged else alone(column) for column, fit in pairs}
+        unconverged = np.flatnonzero(~found.converged)
+        if not len(unconverged):
+            return found
+        positions = np.arange(len(chunk.columns))
+        positions[unconverged] = len(positions) + np.arange(len(unconverged))
+        again = one_by_one(chunk.columns[unconverged])
+        return ColumnEstimates.joined([found, again]).take(positions)
 
-    return tasks + [partial(together, chunk) for chunk in lockstep.chunks()]
+    return tasks + [_Task(chunk.columns, partial(together, chunk)) for chunk in lockstep.chunks()]
 
 
-def _fit_alone(rows: RateRows, family: RatePrior) -> ColumnFit:
+def _fit_alone(rows: RateRows, family: RatePrior) -> ColumnEstimates:
     try:
         units = Collapsed.of(rows)
         found = family.estimate(PriorProblem(Sample.of(Shards(units.informative()))))
         fit = ShrinkageFit._of(units, family.name, found)
     except (InputError, np.linalg.LinAlgError) as error:
-        return ColumnFit(np.nan, np.nan, np.nan, False, partial(_failed, str(error)))
-    estimate = partial(PriorEstimate, *fit._estimate)
-    return ColumnFit(fit.prior.mean(), fit.prior.std(), fit.log_likelihood, fit.converged, estimate)
-
-
-def _failed(reason: str) -> PriorEstimate:
-    raise InputError(f"This column could not be fitted. {reason}")
+        return ColumnEstimates.failed(str(error))
+    return ColumnEstimates.single(found, fit.log_likelihood)
 
 
 @contextmanager
 def _reporter(progress: Any, columns: int) -> Iterator[Callable[[int, int], None]]:
     if progress is None:
-        progress = columns >= 100 and sys.stderr is not None and sys.stderr.isatty()
+        progress = columns >= _MANY_COLUMNS and sys.stderr is not None and sys.stderr.isatty()
     if callable(progress) or not progress:
         yield progress or (lambda done, total: None)
         return

@@ -6,7 +6,6 @@ turns the sum over zeros into a weighted sum over Chebyshev nodes. Counts of 1 g
 where a column has many.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ import numpy as np
 from countbayes.inference.mix_sqp import TOLERANCE, Iteration, solve_mixtures
 from countbayes.numerics import Array
 from countbayes.shrinkage.data.rows import RateRows
+from countbayes.shrinkage.matrix.estimates import ColumnEstimates
 from countbayes.shrinkage.matrix.nodes import Nodes
 from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.likelihood import exponentiate, log_likelihoods
@@ -26,16 +26,6 @@ _GAMMA_CHUNK = 120_000
 """Rows in a chunk, few enough for its work arrays to stay in cache."""
 _GRID_CHUNK = 36_000
 """A grid has a value for each row and component, so fewer rows do."""
-
-
-class ColumnFit(NamedTuple):
-    """`estimate` builds the prior on demand, since most columns' are never looked at."""
-
-    mean: float
-    sd: float
-    log_likelihood: float
-    converged: bool
-    estimate: Callable[[], PriorEstimate]
 
 
 class Chunk(NamedTuple):
@@ -81,7 +71,7 @@ class Lockstep(NamedTuple):
             for group in _like_lengths(lengths[chosen], rows)
         ]
 
-    def fit(self, chunk: Chunk) -> list[ColumnFit]:
+    def fit(self, chunk: Chunk) -> ColumnEstimates:
         """Each of the chunk's columns."""
         columns = self.counts[:, chunk.columns]
         if isinstance(self.family, Gamma):
@@ -147,15 +137,15 @@ def _padded(columns: Any, exposure: Array) -> RateRows:
     return RateRows(counts, exposures, filled)
 
 
-def _fit_gammas(rows: RateRows) -> list[ColumnFit]:
+def _fit_gammas(rows: RateRows) -> ColumnEstimates:
     found = MixtureModel().climb(rows, moment_start(rows))
     means, shapes = np.exp(found.point.T)
-    estimates = map(partial, [_gamma_estimate] * len(means), found.point, found.converged)
-    return list(map(ColumnFit, means, means / shapes**0.5, found.value, found.converged, estimates))
+    estimate = partial(_gamma_estimate, found.point, found.converged)
+    return ColumnEstimates(means, means / shapes**0.5, found.value, found.converged, estimate)
 
 
-def _gamma_estimate(point: Array, converged: bool) -> PriorEstimate:
-    return PriorEstimate.of(MixtureModel().gammas(point), converged)
+def _gamma_estimate(points: Array, converged: Array, column: int) -> PriorEstimate:
+    return PriorEstimate.of(MixtureModel().gammas(points[column]), converged[column])
 
 
 class _Grids(NamedTuple):
@@ -174,7 +164,7 @@ class _Grids(NamedTuple):
         return PriorEstimate.of(gammas, self.converged[column], [last])
 
 
-def _fit_exponentials(rows: RateRows, means: Array, sizes: Array) -> list[ColumnFit]:
+def _fit_exponentials(rows: RateRows, means: Array, sizes: Array) -> ColumnEstimates:
     # A column with a shorter grid repeats its last component.
     means = np.take_along_axis(means, np.minimum(np.arange(means.shape[1]), sizes[:, None] - 1), 1)
     shapes = np.ones(means.shape)
@@ -187,9 +177,7 @@ def _fit_exponentials(rows: RateRows, means: Array, sizes: Array) -> list[Column
     values = found.log_likelihood * totals + constants
     priors = Gammas(found.proportions.T, means.T, shapes.T)
     grids = _Grids(priors, sizes, values, found.gap * totals, found.gap <= TOLERANCE)
-    summaries = (field.tolist() for field in (priors.mean(), priors.std(), values, grids.converged))
-    estimates = map(partial, [grids.estimate] * len(sizes), range(len(sizes)))
-    return list(map(ColumnFit, *summaries, estimates))
+    return ColumnEstimates(*priors.mean_and_std(), values, grids.converged, grids.estimate)
 
 
 def _either_side(means: Array, rates: Array) -> Array:
@@ -201,8 +189,8 @@ def _either_side(means: Array, rates: Array) -> Array:
     each = np.arange(len(means))
     below = each, np.where(gaps <= 0, gaps, -np.inf).argmax(1)
     above = each, np.where(gaps >= 0, gaps, np.inf).argmin(1)
-    share_above = np.nan_to_num(gaps[below] / (gaps[below] - gaps[above]))
+    upper_weight = np.nan_to_num(gaps[below] / (gaps[below] - gaps[above]))
     weights = np.zeros(means.shape)
-    weights[above] = share_above
-    weights[below] += 1 - share_above
+    weights[above] = upper_weight
+    weights[below] += 1 - upper_weight
     return weights

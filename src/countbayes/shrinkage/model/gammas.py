@@ -10,6 +10,17 @@ from countbayes.numerics.incomplete_gamma import HUGE_SHAPE, gamma_tail
 from countbayes.numerics.special import LOG_TWO_PI, POISSON_THETA, stirling_remainder
 
 _LOG_TINY = -745.0
+"""The log of the smallest float."""
+_IMPOSSIBLE = 1e-129
+"""A weight at the floor of `exponentiate` belongs to an impossible component, not a rare one."""
+_NEGLIGIBLE_WEIGHT = 1e-12
+"""As a fraction of the tail that is sought. Lighter components cannot move a quantile."""
+_LAST_STEP = 1e-4
+"""Halley's method cubes its error, so after a step this short a quantile is exact."""
+_HALLEY_STEPS = 10
+"""After these, every other step bisects, so that the search is sure to end."""
+_MOST_STEPS = 200
+"""More than bisection needs to cross all the floats."""
 
 
 class Gammas(NamedTuple):
@@ -28,9 +39,9 @@ class Gammas(NamedTuple):
         return cls(np.ones(1), np.array([at]), np.array([np.inf]))
 
     @classmethod
-    def mixed(cls, mixtures: "list[Gammas]", shares: Any) -> "Gammas":
-        """One mixture of several, in these shares."""
-        pairs = zip(mixtures, shares, strict=True)
+    def mixed(cls, mixtures: "list[Gammas]", proportions: Any) -> "Gammas":
+        """One mixture of several, in these proportions."""
+        pairs = zip(mixtures, proportions, strict=True)
         return cls(*np.hstack([part._replace(weights=s * part.weights) for part, s in pairs]))
 
     def take(self, chosen: Any) -> "Gammas":
@@ -78,8 +89,7 @@ class Gammas(NamedTuple):
         """The mean of the log rate under each mixture."""
         shapes = np.minimum(self.shapes, POISSON_THETA)
         logs = np.log(self.means) + (special.digamma(shapes) - np.log(shapes))
-        # A weight at the floor of `exponentiate` is an impossible atom at 0, not a small weight.
-        return np.asarray(np.where(self.weights > 1e-129, self.weights * logs, 0).sum(0))
+        return np.asarray(np.where(self.weights > _IMPOSSIBLE, self.weights * logs, 0).sum(0))
 
     def tail(self, rate: Any, *, upper: bool, inclusive: bool = True) -> Array:
         """P(X ≤ rate), or P(X < rate) if not `inclusive`; `upper` gives the complement."""
@@ -101,7 +111,7 @@ class Gammas(NamedTuple):
         smooth = self.take(~is_atom)
         atoms = self.take(is_atom)
         atoms = atoms.take(np.argsort(atoms.means[:, 0]))
-        masses = np.where(atoms.weights > 1e-129, atoms.weights, 0)
+        masses = np.where(atoms.weights > _IMPOSSIBLE, atoms.weights, 0)
         reached = masses.cumsum(0)
         if len(smooth.weights):
             reached += [smooth.tail(at, upper=False) for at in atoms.means[:, 0]]
@@ -156,30 +166,33 @@ def _invert_tail(mixture: Gammas, target: Array, upper: bool) -> Array:
     guess = (special.gammainccinv if upper else special.gammaincinv)(matched, target) / matched
     if len(mixture.shapes) == 1 and (matched.max() <= HUGE_SHAPE or target.min() > 1e-4):
         return np.asarray(mean * guess)
-    low, high = np.full(rows, _LOG_TINY), -np.log(target if upper else 1 - target)  # Markov
+    low = np.full(rows, _LOG_TINY)
+    high = -np.log(target if upper else 1 - target)  # Markov
     point = np.fmin(np.fmax(np.log(guess), -20), high)
-    kept = np.nonzero(mixture.weights > 1e-12 * target)
+    kept = np.nonzero(mixture.weights > _NEGLIGIBLE_WEIGHT * target)
     row = kept[1]
     (weights, means, shapes) = mixture.take(kept)
     pairs = np.array([weights, mean[row] / means, shapes, log_peak(shapes)])
     going = np.isfinite(mean)
-    for iteration in range(200):
+    for iteration in range(_MOST_STEPS):
         weights, inverse_means, shapes, peaks = pairs
         ratio = np.exp(point)[row] * inverse_means
         tails = gamma_tail(shapes, ratio, upper=upper)
         densities = weights * np.exp(peaks + shapes * (np.log(ratio) - (ratio - 1)))
         tail = np.bincount(row, weights * tails, rows)
         slope = sign * np.bincount(row, densities, rows) / tail
-        bend = sign * np.bincount(row, densities * shapes * (1 - ratio), rows) / tail - slope**2
+        second_derivative = (
+            sign * np.bincount(row, densities * shapes * (1 - ratio), rows) / tail - slope**2
+        )
         miss = np.log(tail / target)
         beyond = sign * miss > 0
         low = np.where(beyond, low, point)
         high = np.where(beyond, point, high)
-        correction = miss * bend / (2 * slope**2)
+        correction = miss * second_derivative / (2 * slope**2)
         step = -miss / slope / (1 - np.clip(correction, -1, 0.5))
         trusted = (point + step >= low) & (point + step <= high)
-        settled = trusted & (np.abs(miss) + np.abs(correction) + np.abs(step) < 1e-4)
-        trusted &= settled | (iteration < 10 or iteration % 2 == 0)
+        settled = trusted & (np.abs(miss) + np.abs(correction) + np.abs(step) < _LAST_STEP)
+        trusted &= settled | (iteration < _HALLEY_STEPS or iteration % 2 == 0)
         middle = np.sinh((np.arcsinh(low) + np.arcsinh(high)) / 2)
         point = np.where(going, np.where(trusted, point + step, middle), point)
         going &= ~settled & (high - low > 1e-15 * (1 + np.abs(point)))

@@ -13,7 +13,17 @@ from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.likelihood import scaled_likelihoods
 
 _CORRECTIONS = 12
+"""Exact passes over the rows. Most fits need two, and point masses about six."""
 _LARGEST_TABLE = 15_000_000
+"""Rows times components that are held at once: 120 megabytes."""
+_BLOCK_VALUES = 98_304
+"""A table of this size stays in cache."""
+_NEARLY_ENTERING = 1 - 1e-4
+"""Compression seldom hides more of a slope than this."""
+_PATIENCE = 3
+"""Corrections, after which the components in use are solved on all the rows, if those fit."""
+_WILD_GAP = 0.5
+"""A gap this wide shows rows that compression has missed, which corrections mend too slowly."""
 
 
 class GridFit(NamedTuple):
@@ -45,13 +55,13 @@ def fit_weights(sample: Sample, means: Array, shapes: Array, start: Array | None
     rows = sample.shards
     total = float(sample.totals[0])
     table, _ = scaled_likelihoods(small, means, shapes)
-    shares = small.weights[None] / total
-    point = solve_mixtures(table[None], shares, None if start is None else start[None])[0][0]
+    row_weights = small.weights[None] / total
+    point = solve_mixtures(table[None], row_weights, None if start is None else start[None])[0][0]
     log: list[Iteration] = []
     for attempt in range(_CORRECTIONS):
-        rough = table @ (shares[0] / (point @ table + SMALLEST_DENSITY))
+        rough = table @ (row_weights[0] / (point @ table + SMALLEST_DENSITY))
         # The first pass cannot close the gap, so it leaves out components far from entering.
-        checked = (point > 0) | (rough > 1 - 1e-4) | (attempt > 0)
+        checked = (point > 0) | (rough > _NEARLY_ENTERING) | (attempt > 0)
         slope = rough.copy()
         value, gradient = rows.sum(_exact_pass, Gammas(point, means, shapes).take(checked))
         slope[checked] = gradient / total
@@ -60,13 +70,15 @@ def fit_weights(sample: Sample, means: Array, shapes: Array, start: Array | None
         if (gap <= TOLERANCE and checked.all()) or attempt == _CORRECTIONS - 1:
             break
         working = (point > 0) | (slope > 1)
-        struggling = attempt > 3 or gap > 0.5
+        struggling = attempt > _PATIENCE or gap > _WILD_GAP
         if struggling and rows.is_local and sample.size * working.sum() <= _LARGEST_TABLE:
             exact = solve_directly(rows.only(), means[working], shapes[working], point[working])
             point[working] = exact.gammas.weights
         else:
             tilt = np.minimum(slope - rough, 1)
-            found = solve_mixtures(table[None], shares, point[None], tilt=tilt, tolerance=1e-9)
+            found = solve_mixtures(
+                table[None], row_weights, point[None], tilt=tilt, tolerance=TOLERANCE / 10
+            )
             point = found.proportions[0]
     return GridFit(Gammas(point, means, shapes), gap <= TOLERANCE, log)
 
@@ -80,7 +92,7 @@ def _exact_pass(rows: RateRows, gammas: Gammas) -> list[Array]:
         weights = rows.weights[part]
         return [weights @ (np.log(density) + peaks), table @ (weights / density)]
 
-    return threaded_sum(block, slices(rows.size, 98_304 // len(gammas.means)))
+    return threaded_sum(block, slices(rows.size, _BLOCK_VALUES // len(gammas.means)))
 
 
 def nearest_weights(start: Gammas | None, means: Array, shapes: Array) -> Array | None:

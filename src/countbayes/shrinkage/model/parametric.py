@@ -143,7 +143,7 @@ class MixtureModel:
         return threaded_sum(add, blocks) if blocks else [0, 0, 0]
 
     def _sums(self, points: Array, rows: RateRows, levels: Array, places: Array) -> list[Array]:
-        """log Σ weight · P(count) less log Σ weight · P(seen), summed over the rows."""
+        """The rows' sum of log Σ weight · P(count) less log Σ weight · P(seen)."""
         # Arrays below have the axes (point, part, row).
         counts = rows.counts[..., None, :]
         exposure = rows.exposure[..., None, :]
@@ -175,9 +175,9 @@ class MixtureModel:
 
     def _normaliser(self, points: Array, total: Array) -> list[Array]:
         """`total` times the log of the weights' sum, with its gradient and curvature."""
-        value, shares = _log_sum(self.log_weights(points))
+        value, weights = _log_sum(self.log_weights(points))
         gradient = np.zeros(points.shape)
-        gradient[:, self.odds] = shares[:, :-1]
+        gradient[:, self.odds] = weights[:, :-1]
         curvature = gradient[:, :, None] * (gradient[:, None] - np.eye(points.shape[1]))
         return [total * value, total[..., None] * gradient, total[..., None, None] * curvature]
 
@@ -203,8 +203,8 @@ class MixtureModel:
             value = jet.value[:, 0]
             owned = weights[..., None, :]
         else:
-            value, shares = _log_sum(jet.value + self.log_weights(points)[..., None])
-            owned = shares * weights[..., None, :]
+            value, responsibilities = _log_sum(jet.value + self.log_weights(points)[..., None])
+            owned = responsibilities * weights[..., None, :]
         gradient = np.zeros((count, parts, own))
         blocks = np.zeros((count, parts, own, own))
         for i, entry in first.items():
@@ -214,7 +214,7 @@ class MixtureModel:
         hessian = blocks[:, 0]
         if parts > 1:
             gradient[..., _LOG_WEIGHT] = owned.sum(-1)
-            hessian = _mixture_hessian(blocks, first, shares, owned)
+            hessian = _mixture_hessian(blocks, first, responsibilities, owned)
         jacobian = self._to_parts
         return [
             np.vecdot(value, weights),
@@ -223,19 +223,21 @@ class MixtureModel:
         ]
 
 
-def _mixture_hessian(blocks: Array, first: dict[int, Array], shares: Array, owned: Array) -> Array:
+def _mixture_hessian(
+    blocks: Array, first: dict[int, Array], responsibilities: Array, owned: Array
+) -> Array:
     """Each part's own Hessian, in `blocks`, plus the covariance of the scores over the parts.
 
-    `shares` are each row's probabilities of the parts, and `owned` those times its weight.
+    `responsibilities` are each row's probabilities of the parts; `owned` is those times its weight.
     """
     count, parts, own, _ = blocks.shape
-    rows = shares.shape[-1]
+    rows = responsibilities.shape[-1]
     scores = np.ones((count, parts, own, rows))
     for i, entry in first.items():
         scores[:, :, i] = entry
     weighted = scores * owned[:, :, None]
     within = blocks + weighted @ scores.mT
-    scores *= shares[:, :, None]
+    scores *= responsibilities[:, :, None]
     hessian = -weighted.reshape(count, -1, rows) @ scores.reshape(count, -1, rows).mT
     each = np.arange(parts)
     hessian.reshape(count, parts, own, parts, own)[:, each, :, each] += within.swapaxes(0, 1)
@@ -255,12 +257,12 @@ def _gamma_jet(
     # The costly gamma functions are taken once for each distinct count.
     tabulate = len(levels) <= places.shape[-1]
     at = levels if tabulate else counts
-    value, (slope,), ((bend,),) = derivatives.negative_binomial_coefficient(at, log_shape, 2)
+    value, (slope,), ((second,),) = derivatives.negative_binomial_coefficient(at, log_shape, 2)
     if tabulate:
         flat = places + len(levels) * np.arange(log_shape.size).reshape(log_shape.shape)
-        value, slope, bend = (term.take(flat) for term in (value, slope, bend))
+        value, slope, second = (term.take(flat) for term in (value, slope, second))
     jet.first[1] += slope
-    jet.second[1][1] += bend
+    jet.second[1][1] += second
     value = jet.value + value
     if levels[-1] > _LARGE_COUNT:
         large = np.flatnonzero(counts.reshape(-1, counts.shape[-1]).max(0) > _LARGE_COUNT)
@@ -288,11 +290,11 @@ def _complement(jet: Jet) -> Jet:
 
 
 def _log_sum(logs: Array) -> tuple[Array, Array]:
-    """log Σ exp over the second axis, and each term's share."""
+    """The log of Σ exp over the second axis, and each term's fraction of that sum."""
     peak = logs.max(1, keepdims=True)
-    shares = np.exp(np.maximum(logs - peak, -LOG_RANGE))
-    total = shares.sum(1, keepdims=True)
-    return (peak + np.log(total))[:, 0], shares / total
+    responsibilities = np.exp(np.maximum(logs - peak, -LOG_RANGE))
+    total = responsibilities.sum(1, keepdims=True)
+    return (peak + np.log(total))[:, 0], responsibilities / total
 
 
 def moment_start(rows: RateRows) -> Array:

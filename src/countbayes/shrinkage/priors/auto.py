@@ -64,7 +64,7 @@ class Auto(RatePrior):
 
 
 def _has_repeats(rows: RateRows) -> bool:
-    """Do most truncated counts exceed 1?
+    """Whether most truncated counts exceed 1.
 
     A 1 that could not have been 0 says next to nothing of its rate. Tables of mostly ones show
     steep trends that vanish when their zeros are put back.

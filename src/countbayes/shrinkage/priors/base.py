@@ -11,6 +11,7 @@ from countbayes.shrinkage.model.grid import GridFit
 from countbayes.shrinkage.model.mixture import GammaMixture
 
 MOST_COMPONENTS = 5_000
+"""The solver's time grows as their cube, and every posterior's with their number."""
 
 
 class PriorProblem(NamedTuple):

@@ -46,9 +46,9 @@ class PointGamma(RatePrior):
                 "learned. Use prior='gamma', or PointGamma(at=) with a positive rate."
             )
         if start is not None and np.isinf(start.shapes).tolist() == [False, True]:
-            share = logit(np.clip(start.weights[0], 0.01, 0.99))
+            log_odds = logit(np.clip(start.weights[0], 0.01, 0.99))
             return PriorEstimate.of(
-                *model.best(sample, np.r_[matched_point(start.take([0])), share][None])
+                *model.best(sample, np.r_[matched_point(start.take([0])), log_odds][None])
             )
         single = matched_point(Gamma().estimate(problem).prior._as_gammas())
         mean = moment_start(sample.sketch)[0]

@@ -16,13 +16,14 @@ from countbayes.shrinkage.results.fit import ShrinkageFit
 
 _CENTRES = [0.005, 0.05, 0.25, 0.5, 0.75, 0.95, 0.995]
 """The prior's quantiles at which the bumps peak."""
-_BEND_SD = 0.7
+_TILT_SD = 0.7
 """Before the counts are seen, a bump may well double or halve the density under it."""
 _MOST_ROWS = 4_000
 """Evenly spaced rows of this number stand for all."""
 _WIDEST = 0.7
 """A bump's SD in log rate. A wider one would be all but flat."""
 _NARROWEST = 1e-4
+"""Where quantiles coincide, as at a point mass, a bump still needs some width."""
 _SHARPEST = 1e10
 """Point masses are taken for gammas of this shape."""
 
@@ -48,7 +49,7 @@ def density_band(fit: ShrinkageFit, rates: Array, level: float) -> Array:
     if fit.truncated:
         at_zero = map_posteriors(bumps, prior, 0 * counts, exposure) - usual
         scores += at_zero / np.expm1(-log_marginal(prior, 0 * counts, exposure))[:, None]
-    precision = scores.T @ (weights[:, None] * scores) + np.eye(len(centres)) / _BEND_SD**2
+    precision = scores.T @ (weights[:, None] * scores) + np.eye(len(centres)) / _TILT_SD**2
     ratios = rates[:, None] / centres
     heights = np.exp(powers * (np.log(ratios) - ratios + 1)) - usual
     sds = np.sqrt(np.vecdot(heights, np.linalg.solve(precision, heights.T).T))

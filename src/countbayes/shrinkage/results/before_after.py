@@ -58,7 +58,7 @@ def own_labels(index: pd.Index, units: int) -> pd.DataFrame:
     return index.to_frame(index=False)
 
 
-def prior_doubt(
+def prior_error_variances(
     rows: RateRows, later_exposure: Array, mean: float, variances: Array
 ) -> tuple[float, float]:
     """The variances that errors in the prior's mean, and in its shape, give the later total.
@@ -94,14 +94,14 @@ def effect(observed: float, expected: float, variance: float, level: float) -> p
     tails = np.array(tail_probabilities(level))
     if not expected > 0:
         raise InputError("These units expect no events later, so there is no ratio to find.")
-    doubt = max(variance / expected**2, 1 / POISSON_THETA)
+    relative_variance = max(variance / expected**2, 1 / POISSON_THETA)
     events = observed + _JEFFREYS
-    degrees = 2 * events, 2 / doubt
+    degrees = 2 * events, 2 / relative_variance
     lower, upper = events / expected * special.fdtri(*degrees, tails)
     found = {
         "observed": observed,
         "expected": expected,
-        "estimate": observed / expected / (1 + doubt),
+        "estimate": observed / expected / (1 + relative_variance),
         "lower": lower if observed else 0.0,
         "upper": upper,
         "probability": special.fdtr(*degrees, expected / events),

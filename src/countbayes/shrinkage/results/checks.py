@@ -1,4 +1,4 @@
-"""Does the fitted prior reproduce the observed counts?"""
+"""Whether the fitted prior reproduces the observed counts."""
 
 from typing import Any
 
@@ -20,6 +20,7 @@ from countbayes.shrinkage.model.likelihood import (
 )
 
 _TAIL = 0.025
+"""Each tail of the default 95% interval."""
 
 
 def goodness_of_fit(

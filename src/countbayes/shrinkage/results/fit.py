@@ -449,7 +449,7 @@ class ShrinkageFit(Result):
             scale = self.prior.trend.scale(self.exposure)
             rows = RateRows(self.counts, self.exposure * scale, self.weights)
             prior = self.prior.mean(), self._prior_variances()
-            of_mean, of_spread = before_after.prior_doubt(rows, exposure * scale, *prior)
+            of_mean, of_spread = before_after.prior_error_variances(rows, exposure * scale, *prior)
             of_level = max(of_level, of_mean)  # the intercept's error is the prior mean's
             variance += of_spread
         return before_after.effect(later.counts.sum(), expected, variance + of_level, level)

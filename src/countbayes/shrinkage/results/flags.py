@@ -110,11 +110,13 @@ class NullModel(NamedTuple):
 
     def probability(self, rows: RateRows, threshold: Threshold) -> Array:
         """Each row's probability of lying beyond the threshold."""
-        mixtures, shares, _ = self.average
+        mixtures, model_probabilities, _ = self.average
 
         def block(part: slice) -> Array:
             # Averaging the priors first would let a row vote twice for the model that flags it.
-            return shares @ [self._under(prior, rows.take(part), threshold) for prior in mixtures]
+            return model_probabilities @ [
+                self._under(prior, rows.take(part), threshold) for prior in mixtures
+            ]
 
         width = max(len(prior.weights) for prior in mixtures)
         return np.asarray(map_rows(block, rows.size, width))
@@ -141,8 +143,8 @@ def q_values(probability: Array, weights: Array) -> Array:
     errors, places = np.unique(1 - probability, return_inverse=True)
     totals = np.bincount(places, weights)
     flagged = totals.cumsum()
-    shares = np.where(flagged > 0, (errors * totals).cumsum() / flagged, errors)
-    return np.where(probability > LEAST_PROBABILITY, shares[places], 1.0)
+    error_rates = np.where(flagged > 0, (errors * totals).cumsum() / flagged, errors)
+    return np.where(probability > LEAST_PROBABILITY, error_rates[places], 1.0)
 
 
 def either_side(above: dict[str, Array], below: dict[str, Array]) -> dict[str, Array]:

@@ -132,13 +132,13 @@ class PartitionedFit(Result):
         beyond = self._parts.derive(lambda fit: (fit, fit._beyond(threshold, null)))
         errors = beyond.derive(lambda pair: (1 - pair[1], pair[0].weights * (1 - pair[1] - fdr)))
         errors = errors.kept(16 * self._rows)
-        too_doubtful = min(_first_too_doubtful(errors, fdr), 1 - LEAST_PROBABILITY)
-        (flagged,) = errors.sum(lambda pair: [np.count_nonzero(pair[0] < too_doubtful)])
+        cutoff = min(_error_cutoff(errors, fdr), 1 - LEAST_PROBABILITY)
+        (flagged,) = errors.sum(lambda pair: [np.count_nonzero(pair[0] < cutoff)])
         threshold.query(flagged, self._rows, self.reference, shared._SCALE)
 
         def flags(fit: ShrinkageFit) -> dict[str, Array]:
             probability = fit._beyond(threshold, null)
-            return {"probability": probability, "flagged": 1 - probability < too_doubtful}
+            return {"probability": probability, "flagged": 1 - probability < cutoff}
 
         return flags
 
@@ -161,7 +161,7 @@ class PartitionedFit(Result):
         return self._parts.empty._joined(self._parts.map(lambda fit: fit))
 
 
-def _first_too_doubtful(errors: Shards[Any], fdr: float) -> float:
+def _error_cutoff(errors: Shards[Any], fdr: float) -> float:
     """The error probability at which flagged rows' expected errors first pass the allowance."""
     excess, within = errors.sum(lambda pair: [pair[1].sum(), (pair[1] < 0).sum()])
     if not within:  # nothing earns an allowance, so a row of no weight stands on its own

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,10 @@ _INTERPOLATE_FROM = 2_000
 """With fewer distinct rows, few counts are common enough to pay for their nodes."""
 _QUANTILE_ACCURACY = 1e-9
 """Relative, and far below the last digit that anyone reads."""
+_SOLVED_ROWS = 56
+"""Interpolation solves for the quantiles of about this many rows of each count."""
+_SOLVING_COST = 60
+"""A row that is solved takes at least this many times as long as one that is interpolated."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -176,9 +181,8 @@ class RatePosterior:
             )
             return np.asarray(np.exp(logs) * scale[:, None])
 
-        # The last blocks hold the rare counts, which cost the most, so they are started first.
-        blocks = threaded_map(interpolated, slices(self._distinct.size, BLOCK_ROWS)[::-1])
-        return self._by_row(np.concatenate(blocks[::-1])).reshape(shape)
+        blocks = threaded_map(interpolated, _equal_work(self._distinct.counts))
+        return self._by_row(np.concatenate(blocks)).reshape(shape)
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """The (lower, upper) ends, each of shape (rows,), of equal-tailed intervals at `level`."""
@@ -234,3 +238,13 @@ class RatePosterior:
         factors = factors_of(self._shape_factors, units * known)
         found = update(self._prior, counts * known, history * known, self._trend, factors)
         return found.scaled(np.where(known, 1, self._trend.scale(sizes)))
+
+
+def _equal_work(counts: Array) -> list[slice]:
+    """Blocks of rows, which are sorted by count, whose quantiles take about equally long."""
+    edges = np.concatenate([[0], np.flatnonzero(counts[1:] != counts[:-1]) + 1, [len(counts)]])
+    sizes = np.diff(edges)
+    work = np.concatenate([[0], np.cumsum(sizes + _SOLVING_COST * np.minimum(sizes, _SOLVED_ROWS))])
+    marks = np.linspace(0, work[-1], int(work[-1]) // BLOCK_ROWS + 2)
+    cuts = np.unique(np.interp(marks, work, edges).round().astype(int))
+    return [slice(start, stop) for start, stop in pairwise(cuts)]

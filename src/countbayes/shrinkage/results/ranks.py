@@ -7,7 +7,9 @@ from countbayes.numerics import Array, Seed
 from countbayes.shrinkage.results.posterior import RatePosterior
 
 _JOINT_DRAWS = 2_000
+"""They put 50 draws in each tail of a 95% interval."""
 _SIMULATED_ROWS = 2_000
+"""With more rows, ranking every draw would be too slow."""
 
 
 def rank_summary(posterior: RatePosterior, level: float, seed: Seed) -> tuple[Array, Array, Array]:

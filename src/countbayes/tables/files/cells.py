@@ -34,6 +34,7 @@ _NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
 def looks_numeric(cell: str) -> bool:
+    """Whether a cell is written like a number."""
     return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())
 
 
@@ -46,6 +47,7 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 def is_text(column: pd.Series) -> bool:
+    """Whether a column holds text."""
     typed = isinstance(column.dtype, pd.CategoricalDtype | pd.PeriodDtype)
     return column.dtype.kind in "OU" and not typed
 
@@ -69,9 +71,11 @@ class Text(NamedTuple):
         return cls(distinct, codes, column.index).without([""])
 
     def without(self, missing: list[str]) -> "Text":
+        """With the cells that are spelt as in `missing` taken for gaps."""
         return self._replace(distinct=self.distinct.mask(self.distinct.isin(missing)))
 
     def take(self, kept: Array) -> "Text":
+        """The rows that are `kept`."""
         codes = self.codes[kept]
         present = np.zeros(len(self.distinct), dtype=bool)
         present[codes] = True

@@ -30,6 +30,7 @@ _EXTRAS = {
 }
 _LEADING_ZERO = re.compile(r"0(?<![\w.]0)[0-9]")
 _BLOCK_BYTES = 2**16
+"""A scan of this many bytes stays in cache."""
 
 
 class Cells(NamedTuple):
@@ -45,12 +46,14 @@ class Cells(NamedTuple):
 
 
 def require(module: str, purpose: str = "This file format") -> None:
+    """Refuse, with the command that installs it, if an optional module is absent."""
     if find_spec(module) is None:
         extra = _EXTRAS[module]
         raise InputError(f'{purpose} needs an extra: pip install "countbayes[{extra}]"')
 
 
 def read_bytes(source: str | PathLike[str]) -> bytes:
+    """The content of a file or of standard input."""
     try:
         data = sys.stdin.buffer.read() if source == "-" else expanded(source).read_bytes()
     except OSError as error:
@@ -68,6 +71,7 @@ def from_text(
     separator: str | None,
     decimal: str | None,
 ) -> Cells:
+    """The table in a text file."""
     text = _decode(data, encoding)
     found = layout.find_layout(text, kinds, separator)
     spaced = found.separator == layout.SPACES
@@ -120,7 +124,7 @@ def from_text(
 
 
 def _rounded_columns(body: pd.DataFrame) -> list[int]:
-    """pandas reads integers beside an empty cell as floats, which would merge long ids."""
+    """In pandas, integers beside an empty cell become floats, which would merge long ids."""
     floats = {at: column.to_numpy() for at, column in body.items() if column.dtype.kind == "f"}
     return [at for at, values in floats.items() if np.any(np.abs(values) >= LARGEST_EXACT)]
 
@@ -153,6 +157,7 @@ def _decode(data: bytes, encoding: str) -> str:
 
 
 def too_many_cells(row: int) -> str:
+    """The message for a row that is longer than the header."""
     return (
         f"Row {row} has more cells than the header has names. "
         "Name every column, and put quotes around text that holds the separator."

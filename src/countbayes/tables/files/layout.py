@@ -10,12 +10,13 @@ from countbayes.errors import InputError
 from countbayes.tables.files.cells import Kind, looks_numeric
 
 SAMPLE_ROWS = 200
+"""The header must be among these rows, which is far more than titles take."""
 SPACES = " "
 
 Rows = list[list[str]]
 
 
-class Layout(NamedTuple):
+class TextLayout(NamedTuple):
     """`lines` lines of text, which hold `header` + 1 rows, come before the `body`.
 
     With `row_names`, the first column holds R's names for the rows.
@@ -35,6 +36,7 @@ def folded(name: str) -> str:
 
 
 def matches(row: list[str], wanted: Collection[str]) -> int:
+    """How many of the `wanted` names a row holds."""
     if not wanted:
         return 0
     return len({folded(cell) for cell in row} & {folded(name) for name in wanted})
@@ -65,7 +67,7 @@ def find_header(rows: Rows, wanted: Collection[str]) -> int:
     return first
 
 
-def find_layout(text: str, wanted: Collection[str], separator: str | None) -> Layout:
+def find_layout(text: str, wanted: Collection[str], separator: str | None) -> TextLayout:
     """Try each usual separator; keep the one that gives a header above even rows of numbers."""
     if separator is not None:
         separator = {"tab": "\t", "\\t": "\t", "space": SPACES}.get(separator, separator)
@@ -79,7 +81,7 @@ def find_layout(text: str, wanted: Collection[str], separator: str | None) -> La
     return max(layouts, key=lambda layout: _merit(layout, wanted))
 
 
-def _split(lines: list[str], wanted: Collection[str], separator: str) -> Layout:
+def _split(lines: list[str], wanted: Collection[str], separator: str) -> TextLayout:
     if separator == SPACES:
         lines = [line.replace("\t", " ").strip() for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -90,15 +92,15 @@ def _split(lines: list[str], wanted: Collection[str], separator: str) -> Layout:
             rows.append([cell.strip() for cell in row])
             ends.append(reader.line_num)
     except csv.Error:  # a line too long to be one cell: this is not the separator
-        return Layout(separator, 0, 1, [], [])
+        return TextLayout(separator, 0, 1, [], [])
     header = find_header(rows, wanted)
     names = rows[header]
     body = rows[header + 1 :]
-    layout = Layout(separator, header, ends[header], names, body)
+    layout = TextLayout(separator, header, ends[header], names, body)
     return _with_row_names(layout, lines[layout.lines :])
 
 
-def _with_row_names(layout: Layout, lines: list[str]) -> Layout:
+def _with_row_names(layout: TextLayout, lines: list[str]) -> TextLayout:
     """R's write.table starts each row with its name, and gives those no cell in the header."""
     rows = [row for row in layout.body if any(row)]
     width = len(layout.names) + 1
@@ -116,7 +118,7 @@ def _with_row_names(layout: Layout, lines: list[str]) -> Layout:
     return layout._replace(names=["", *layout.names], row_names=True)
 
 
-def _merit(layout: Layout, wanted: Collection[str]) -> tuple[int, ...]:
+def _merit(layout: TextLayout, wanted: Collection[str]) -> tuple[int, ...]:
     body = [row for row in layout.body if any(row)]
     even = sum(len(row) > 1 and extent(row) <= len(layout.names) for row in body)
     return (

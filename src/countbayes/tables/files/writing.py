@@ -24,6 +24,7 @@ _WORKBOOK_FIRST_DAY = pd.Timestamp("1900-03-01")
 _SHOWN_DIGITS = 3
 """Of a column's smaller numbers. The cells keep every digit."""
 _MOST_DECIMALS = 10
+"""A number that needs more is easier to read with an exponent."""
 _PROBABILITIES = ("probability", "q_value", "p_value", "p_zero")
 """Columns that need no more decimals however small they get."""
 _WIDEST_COLUMN = 60
@@ -189,6 +190,7 @@ def write_table(table: pd.DataFrame, path: Path, notes: Notes = NO_NOTES) -> Non
 
 
 def write_whole(content: bytes, path: Path) -> None:
+    """Write a file whole or not at all."""
     with replacing(path) as partial:
         partial.write_bytes(content)
 

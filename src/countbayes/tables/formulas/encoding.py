@@ -25,6 +25,7 @@ from countbayes.tables.formulas.formula import Factor, Formula, Terms
 from countbayes.tables.grouping import label_text, learn_levels, match_levels
 
 MAX_COLUMNS = 5_000
+"""The coefficients' covariance is dense: 200 megabytes at this size."""
 _FEWER_COLUMNS = "Write a factor with very many levels as a group effect: (1 | id)."
 
 
@@ -121,6 +122,7 @@ class Encoder:
         return found
 
     def numbers(self, factor: Factor, frame: pd.DataFrame) -> Array:
+        """The values of a factor that must be numeric."""
         values = expressions.evaluate(factor.code, frame, self.transforms)
         if isinstance(values, expressions.Categorical):
             raise InputError(f"{factor.name!r} must be numbers, not a factor.")
@@ -167,6 +169,7 @@ class Encoder:
         return found
 
     def learn_labels(self, found: Labels) -> None:
+        """Record each factor's levels, or that it is a number."""
         for factor in self.formula.factors:
             if isinstance(labels := found[factor.name], expressions.Categorical):
                 present = pd.factorize(labels.values, sort=True)[1]
@@ -255,6 +258,7 @@ def _spans_intercept(factor: _Coded | _Numbers) -> bool:
 
 
 def check_levels(name: str, count: int) -> None:
+    """Refuse a factor with more levels than a design may have columns."""
     check_limit(f"levels of {name!r}", count, MAX_COLUMNS, _FEWER_COLUMNS)
 
 

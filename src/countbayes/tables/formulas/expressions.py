@@ -28,6 +28,8 @@ from countbayes.tables.grouping import label_text
 
 
 class Categorical(NamedTuple):
+    """Values that a formula takes as levels."""
+
     values: Any
     contrasts: Any = None
     levels: Any = None
@@ -175,6 +177,7 @@ class Transform(NamedTuple):
 
     @property
     def name(self) -> str:
+        """The name of the function that is called."""
         return _function_name(self.call)
 
     @property
@@ -215,7 +218,7 @@ class Transform(NamedTuple):
             return np.broadcast_to(values, len(frame))
 
     def bound(self, memory: dict[str, Any]) -> Callable[[Any], Any]:
-        """formulaic's function, which fills an empty `memory` and otherwise follows it."""
+        """The function from formulaic, which fills an empty `memory` and otherwise follows it."""
         extra, options = self._settings()
         knots = np.size(options.get("knots", ()))
         for size in (*extra[:1], options.get("df"), options.get("degree"), knots):

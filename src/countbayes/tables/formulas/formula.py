@@ -17,13 +17,17 @@ from countbayes.tables.formulas.bars import Bar, take_effects
 from countbayes.tables.formulas.term_calls import TermCall
 
 MAX_LENGTH = 20_000
+"""In characters. It bounds the parser's time."""
 MAX_TERMS = 5_000
+"""A term has at least one column, so more would pass the limit on columns."""
 TRENDS = ("s", "rw")
 """The kinds of term that are functions of a covariate, and do not scatter about 0."""
 
 
 @dataclass(frozen=True)
 class Factor:
+    """One of the expressions whose product is a term."""
+
     name: str
     """As it appears in the names of coefficients."""
     code: str
@@ -58,6 +62,8 @@ class Varying:
 
 @dataclass(frozen=True)
 class Formula:
+    """A parsed formula."""
+
     response: Factor | None
     terms: Terms
     offsets: tuple[Factor, ...]

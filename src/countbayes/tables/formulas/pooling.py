@@ -18,7 +18,9 @@ from countbayes.tables.grouping import label_text
 from countbayes.tables.partitions import stacked
 
 _MAX_DISTINCT = 2_000_000
+"""Distinct values are brought from all the partitions into one process."""
 _STAND_IN_ROWS = 1000
+"""Evenly spaced values that stand in for a column, more than any basis has columns."""
 
 Data = TypeVar("Data")
 Repeated = tuple[Data, Array | None]

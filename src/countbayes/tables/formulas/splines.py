@@ -11,7 +11,9 @@ Columns = dict[int, Array]
 Basis = Callable[[Array], Columns]
 
 LONG_COLUMN = 100_000
+"""A shorter column gains too little from blocks and threads."""
 _BLOCK_ROWS = 32_768
+"""The basis of this many rows stays in cache."""
 # The share of the range over which the slope at its end is measured.
 _END = 1e-6
 

@@ -8,7 +8,9 @@ from countbayes.errors import InputError, check_between, check_limit, check_whol
 from countbayes.tables.formulas import quoting
 
 MAX_BASIS = 200
+"""A curve's block is dense, so its cost grows as the cube of this."""
 _FEWEST_BASIS = 4
+"""A cubic needs four."""
 # The options of each, with an example.
 _KINDS = {
     "s": (("k", "period", "by"), "s(x, k=20)"),

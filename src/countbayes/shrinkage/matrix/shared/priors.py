@@ -11,7 +11,7 @@ from countbayes.numerics import Array, special
 from countbayes.numerics.threads import slices, threaded_map
 from countbayes.shrinkage.data.rows import distinct
 from countbayes.shrinkage.matrix.column_matrix import column_rows
-from countbayes.shrinkage.matrix.lockstep import ColumnFit
+from countbayes.shrinkage.matrix.estimates import ColumnEstimates
 from countbayes.shrinkage.matrix.nodes import Nodes
 from countbayes.shrinkage.matrix.shared.hierarchy import Evidence, Hierarchy, merged
 from countbayes.shrinkage.matrix.shared.profiles import HUGE_TOTAL, STEP, Grid, Profiles, profiles
@@ -54,17 +54,16 @@ class Profiled(NamedTuple):
         """What these columns say about the shapes of all."""
         return merged(threaded_map(lambda chunk: self.hierarchy.evidence(chunk[1]), self.chunks))
 
-    def fits(self, evidence: Evidence, report: Callable[[int], None]) -> list[ColumnFit]:
+    def fits(self, evidence: Evidence, report: Callable[[int], None]) -> ColumnEstimates:
         """Given the `evidence` of all the columns. `report` is told how many are done."""
         beliefs = self.hierarchy.beliefs(evidence)
-        fits: list[ColumnFit] = []
+        parts: list[ColumnEstimates] = []
         for batch in slices(len(self.chunks), _BATCH):
-            for part in threaded_map(partial(self._chunk_fits, beliefs), self.chunks[batch]):
-                fits += part
-            report(len(fits))
-        return fits
+            parts += threaded_map(partial(self._chunk_fits, beliefs), self.chunks[batch])
+            report(sum(len(part.mean) for part in parts))
+        return ColumnEstimates.joined(parts)
 
-    def _chunk_fits(self, beliefs: Array, chunk: tuple[Any, Profiles, Grid]) -> list[ColumnFit]:
+    def _chunk_fits(self, beliefs: Array, chunk: tuple[Any, Profiles, Grid]) -> ColumnEstimates:
         counts, found, grid = chunk
         log_shapes = self.hierarchy.quantiles(found, beliefs, _SCORES)
         places = (log_shapes - grid.log_shapes[0]) / STEP
@@ -73,14 +72,12 @@ class Profiled(NamedTuple):
         weights = np.broadcast_to(_WEIGHTS / _WEIGHTS.sum(), means.shape)
         priors = Gammas(weights.T, means.T, np.exp(log_shapes).T).blurred(variances.T)
         values = _log_likelihoods(counts, found.totals, grid, priors)
-        converged = found.converged.tolist()
-        estimates = [partial(_estimate, priors, *each) for each in enumerate(converged)]
-        summaries = priors.mean().tolist(), priors.std().tolist(), values.tolist()
-        return list(map(ColumnFit, *summaries, converged, estimates))
+        estimate = partial(_estimate, priors, found.converged)
+        return ColumnEstimates(*priors.mean_and_std(), values, found.converged, estimate)
 
 
-def _estimate(priors: Gammas, column: int, converged: bool) -> PriorEstimate:
-    return PriorEstimate.of(priors.take(np.s_[:, column]), converged)
+def _estimate(priors: Gammas, converged: Array, column: int) -> PriorEstimate:
+    return PriorEstimate.of(priors.take(np.s_[:, column]), converged[column])
 
 
 def _view(counts: Any, start: int, stop: int) -> Any:

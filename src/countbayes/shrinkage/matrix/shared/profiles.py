@@ -87,8 +87,8 @@ def profiles(counts: Any, grid: Grid) -> Profiles:
     nodes = _at_nodes(counts, grid)
     total_exposure = grid.exposure.sum(0)
     totals = counts.sum(0)
-    shares = nodes.rows * nodes.exposure / total_exposure[..., None]
-    np.copyto(nodes.counts, _NO_EVENTS * shares, where=totals[:, None] == 0)
+    exposure_fractions = nodes.rows * nodes.exposure / total_exposure[..., None]
+    np.copyto(nodes.counts, _NO_EVENTS * exposure_fractions, where=totals[:, None] == 0)
     events = np.where(totals > 0, totals, _NO_EVENTS)
     shapes = np.exp(grid.log_shapes)
     # The pooled rate is exact at an infinite shape, and each peak starts the next.
