@@ -41,6 +41,8 @@ _LONGEST_STEP = 1.0
 """In standardised coefficients. Shapes have plateaus, on which a longer step would be stranded."""
 _TOLERANCE = 1e-9
 """The climb ends when it can gain less log-likelihood than this."""
+_SINGULAR = 1e-12
+"""With a unit diagonal, a smaller eigenvalue of the curvature may be rounding alone."""
 
 
 class PriorDispersion(NamedTuple):
@@ -132,13 +134,15 @@ class _Climb:
 
 
 def _covariance(peak: Maximum) -> Array:
-    try:
-        root = Gaussian.from_curvature(peak.point, peak.curvature).root
-    except np.linalg.LinAlgError:
+    # Rounding decides whether a singular matrix has a Cholesky factor, so that is no test.
+    scale = np.sqrt(peak.curvature.diagonal())
+    scaled = peak.curvature / np.outer(scale, scale)
+    if not np.isfinite(scaled).all() or np.linalg.eigvalsh(scaled)[0] < _SINGULAR:
         raise InputError(
             "The counts do not determine the dispersion's coefficients. Remove the terms of its "
             "formula that repeat others, or that are the same for every unit."
-        ) from None
+        )
+    root = Gaussian.from_curvature(peak.point, peak.curvature).root
     return np.asarray(root @ root.T)
 
 

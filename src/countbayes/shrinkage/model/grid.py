@@ -12,8 +12,8 @@ from countbayes.shrinkage.data.sample import FEW_ROWS, Sample
 from countbayes.shrinkage.model.gammas import Gammas
 from countbayes.shrinkage.model.likelihood import scaled_likelihoods
 
-_CORRECTIONS = 12
-"""Exact passes over the rows. Most fits need two, and point masses about six."""
+_CORRECTIONS = 30
+"""Exact passes over the rows. Most fits need two, and point masses on long tails six to twelve."""
 _LARGEST_TABLE = 15_000_000
 """Rows times components that are held at once: 120 megabytes."""
 _BLOCK_VALUES = 98_304
