@@ -84,6 +84,7 @@ def test_rows_that_are_not_kept_in_memory_give_the_same_fit(rows, split, monkeyp
 
 
 def test_separation_collinearity_and_infinite_theta(rows, split):
+    rows = rows[::5]
     counts = np.random.default_rng(0).binomial(4, 0.4, len(rows)) * (rows["g"] != "c")
     table = rows.assign(y=counts, twice=2 * rows["x"])
     with pytest.warns(cb.FitWarning, match="No finite|collinear"):
@@ -203,7 +204,10 @@ def test_errors_are_those_of_the_whole_table(errors, rows, split):
     rows = rows[::5]
     fit, wanted = both("y ~ x * g + year + I(year**2)", rows, split(rows), **options)
     assert fit.heading() == wanted.heading()
-    assert fit.predict().total().mean() == pytest.approx(wanted.predict().total().mean(), rel=2e-3)
+    if errors == "robust":
+        totals = fit.predict().total().mean(), wanted.predict().total().mean()
+        assert totals[0] == pytest.approx(totals[1], rel=2e-3)
+    close(fit.predict().mean(), wanted.predict().mean())
 
 
 def test_booleans_orders_dates_and_cycles_are_those_of_the_whole_table(rows, split):

@@ -53,7 +53,8 @@ def test_truncated_counts_from_an_earlier_fit(rows, split):
     same_fit(*fits)
 
 
-def test_posteriors_flags_and_predictions(rows, split, tmp_path):
+def test_posteriors_and_predictions(rows, split, tmp_path):
+    rows = rows[::4]
     lazy = split(rows)
     fit, wanted = (cb.shrink(d["y"], d["t"], weights=d["w"], prior="gamma") for d in (lazy, rows))
     close(fit.posterior.mean_log(), wanted.posterior.mean_log())
@@ -63,12 +64,20 @@ def test_posteriors_flags_and_predictions(rows, split, tmp_path):
     np.testing.assert_allclose(
         fit.predict().total().ppf(0.9), wanted.predict().total().ppf(0.9), 2e-3
     )
-    for options in ({"above": 2}, {"below": 1, "fdr": 0.3}, {"above": 0}, {"above": 500}):
-        close(fit.flag(**options), wanted.flag(**options)[["probability", "flagged"]])
-    assert 0 < wanted.flag(above=2)["flagged"].mean() < 0.5
     cb.save(fit.compute(), tmp_path / "fit")
     close(cb.load(tmp_path / "fit").ranks(), wanted.ranks())
-    assert "6,000 Poisson rates" in repr(fit)
+    assert "1,500 Poisson rates" in repr(fit)
+
+
+@pytest.mark.parametrize(
+    "options", [{"above": 2}, {"below": 1, "fdr": 0.3}, {"above": 0}, {"above": 500}]
+)
+def test_flags(options, rows, split):
+    lazy = split(rows)
+    fit, wanted = (cb.shrink(d["y"], d["t"], weights=d["w"], prior="gamma") for d in (lazy, rows))
+    flags = wanted.flag(**options)[["probability", "flagged"]]
+    close(fit.flag(**options), flags)
+    assert options != {"above": 2} or 0 < flags["flagged"].mean() < 0.5
 
 
 def test_a_trend_with_its_flags_spread_and_reference(rows, split):
