@@ -69,7 +69,9 @@ def distinct(values: Array) -> tuple[Array, Array]:
         values.max(initial=0) < 4 * values.size + 256
         and ((whole := values.astype(np.intp)) == values).all()
     ):
-        present = np.bincount(whole.ravel()) > 0
+        # Unlike bincount, this never holds the interpreter's lock for a pass over the values.
+        present = np.zeros(whole.max(initial=0) + 1, dtype=bool)
+        present[whole] = True
         return np.flatnonzero(present).astype(float), (present.cumsum() - 1).take(whole)
     levels, places = np.unique(values, return_inverse=True)
     return levels, places.reshape(values.shape)
