@@ -74,7 +74,7 @@ def _ranks(
     effects = 0.0
     if scenario.groups:
         # A prediction has one component for each draw, and its mean includes the effects.
-        means = fit.predict().components(np.arange(len(data.effects))).mean[:, kept].T
+        means = fit.predict()._components(np.arange(len(data.effects))).mean[:, kept].T
         effects = np.log(means) - scenario.log_mean(draws, data.fitted)
     true = _quantities(scenario, data, data.truth, data.effects)
     drawn = _quantities(scenario, data, draws, effects)

@@ -84,5 +84,5 @@ def _predicted(
         counts = fit.predict(data, exposure=sizes, units=data[keys] if keys else None)
     else:
         sizes = exposure_column(sizes, len(data), data.index)
-        counts = fit.posterior.counts_at(sizes, fit.places(data[keys]))
+        counts = fit.posterior._counts_at(sizes, fit._positions(data[keys]))
     return with_ids(ids, data, counts.summary(level=level).set_axis(data.index))

@@ -200,4 +200,4 @@ def _own_series(fit: RegressionFit, column: str) -> str | None:
 def _one_row(whole: CountDistribution, row: int) -> CountDistribution:
     if check_whole("row", row, 0) >= whole.rows:
         raise InputError(f"row is a position, so it must be below {whole.rows:,}, not {row}.")
-    return CountDistribution(lambda at: whole.components(at + row), 1, whole.width, whole.shared)
+    return CountDistribution(lambda at: whole._components(at + row), 1, whole._width, whole._shared)
