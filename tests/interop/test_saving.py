@@ -12,6 +12,8 @@ import countbayes as cb
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 FORMAT_2 = Path(__file__).parent / "format_2"
+FORMAT_3 = Path(__file__).parent / "format_3"
+PAIRS = [*((site, site + 1) for site in range(7)), (7, 99)]
 NEW = pd.DataFrame({"x": [0.3, -0.5], "g": ["b", "東京"], "site": [3, 99], "t": [2.0, 5.0]})
 
 
@@ -87,6 +89,24 @@ SINCE_FORMAT_2 = {
         np.round(np.arange(1, 200) ** 0.6), np.arange(1, 200), reference=0.2
     ),
 }
+SINCE_FORMAT_3 = {
+    "curves": regression(
+        "y ~ s(x, k=6, by=g) + s(t, period=1, k=5) + spatial(site)",
+        neighbours=PAIRS,
+        method="laplace",
+        draws=100,
+    ),
+    "series": regression(
+        "y ~ x + rw(site, order=2) + ar1(t, by=g)", family="poisson", method="laplace", draws=100
+    ),
+    "horseshoe": regression("y ~ x + g", prior=cb.priors.Horseshoe(), draws=1600),
+    "adjusted_map": lambda: cb.shrink_adjusted(
+        "y ~ s(x, k=5) + spatial(site)", table(), exposure="t", by="site", neighbours=PAIRS
+    ),
+    "adjusted_spread": lambda: cb.shrink_adjusted("y ~ x", table(), exposure="t", dispersion="~ x"),
+}
+EVERY_FIT = FITS | SINCE_FORMAT_2 | SINCE_FORMAT_3
+WRITTEN = {FORMAT_1: FITS, FORMAT_2: FITS | SINCE_FORMAT_2, FORMAT_3: EVERY_FIT}
 
 
 def answers(fit):
@@ -108,9 +128,9 @@ def answers(fit):
     return np.concatenate([np.ravel(part) for part in parts]).astype(float)
 
 
-@pytest.mark.parametrize("name", FITS | SINCE_FORMAT_2)
+@pytest.mark.parametrize("name", EVERY_FIT)
 def test_a_loaded_fit_gives_the_same_answers(name, tmp_path):
-    fit = (FITS | SINCE_FORMAT_2)[name]()
+    fit = EVERY_FIT[name]()
     cb.save(fit, tmp_path / "fit")
     loaded = cb.load(tmp_path / "fit")
     cb.save(loaded, tmp_path / "again")
@@ -121,7 +141,7 @@ def test_a_loaded_fit_gives_the_same_answers(name, tmp_path):
 
 @pytest.mark.parametrize(
     ("folder", "name"),
-    [*((FORMAT_1, name) for name in FITS), *((FORMAT_2, name) for name in FITS | SINCE_FORMAT_2)],
+    [(folder, name) for folder, names in WRITTEN.items() for name in names],
     ids=lambda value: getattr(value, "name", value),
 )
 def test_files_of_every_format_still_open(folder, name):
@@ -132,7 +152,7 @@ def test_files_of_every_format_still_open(folder, name):
     )
 
 
-@pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_2])
+@pytest.mark.parametrize("folder", WRITTEN)
 def test_training_rows_of_every_format_still_open(folder):
     fit = cb.load(folder / "with_rows.cb")
     np.testing.assert_allclose(fit.expected(), fit.expected(table()))

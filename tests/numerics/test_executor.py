@@ -90,7 +90,7 @@ def test_batches_of_chains_give_the_same_draws_on_any_number_of_threads(monkeypa
     frame, draws = table(9000, levels=2200), []
     for count in ("1", "5"):
         monkeypatch.setenv("COUNTBAYES_THREADS", count)
-        fit = cb.regress("y ~ x + (1 | g)", frame, family="poisson", draws=1600, seed=1)
+        fit = cb.regress("y ~ x + (1 | g)", frame, family="poisson", draws=1600, chains=32, seed=1)
         draws.append(fit.draws)
     np.testing.assert_array_equal(*draws)
     assert fit.converged and abs(fit.summary().loc["x", "estimate"] - 0.3) < 0.05

@@ -53,4 +53,5 @@ def test_lift_has_the_halves_by_predicted_rate(fit, rows):
     )
     np.testing.assert_allclose(bottom.lines[-1].get_ydata(), halves.eval("claims / expected"))
     widths = [bar.get_height() for bar in bottom.patches]
-    np.testing.assert_allclose(widths, 3.92 / np.sqrt(halves["expected"]), 0.05)
+    # The fit saw as many rows as these, so its own error about doubles a Poisson's variance.
+    np.testing.assert_allclose(widths, 3.92 * np.sqrt(2 / halves["expected"]), 0.05)

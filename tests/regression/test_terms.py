@@ -343,3 +343,10 @@ def test_a_series_of_zeros_does_not_determine_how_its_level_varies():
     with pytest.warns(cb.FitWarning, match="No finite maximum"):
         fit = cb.regress("y ~ rw(t)", {"t": np.arange(20), "y": np.zeros(20)}, method="mle")
     assert fit.summary().loc["sd(rw(t))"].isna().all()
+
+
+def test_irregular_times_have_a_positive_correlation_and_a_smooth_peak():
+    rng = np.random.default_rng(0)
+    noise = {"t": rng.uniform(0, 9, 150), "y": rng.poisson(rng.gamma(2, 5, 150))}
+    fit = cb.regress("y ~ ar1(t)", noise, **LAPLACE)
+    assert fit.converged and 0 < fit.summary().loc["cor(ar1(t))", "estimate"] < 0.2

@@ -42,9 +42,11 @@ def to_arviz(fit: RegressionFit, *, log_likelihood: bool = False) -> Any:
     taken = {"chain", "draw"}
     groups = {"posterior": {_unused(name, taken): draws for name, draws in posterior.items()}}
     layout: dict[str, dict[str, Any]] = {"coords": {}, "dims": {}}
+    groupings = (term for term in fit._estimate.layout.terms if term.kind == "group")
+    intercepts = {name for term in groupings for name in term.effect_names if "|" not in name}
     for name, levels in fit._levels.items():
         draws = fit._effects.of_layer(name, fit._effects.draws).reshape(*fit.draws.shape[:2], -1)
-        variable = _unused(name if "|" in name else f"1|{name}", taken)
+        variable = _unused(f"1|{name}" if name in intercepts else name, taken)
         axis = _unused(f"{name}_level", taken)
         groups["posterior"][variable] = draws
         layout["coords"][axis] = levels.map(str) if levels.nlevels > 1 else levels.to_numpy()

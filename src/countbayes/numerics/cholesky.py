@@ -53,7 +53,10 @@ class Parts(NamedTuple):
     """The numbers of some sparse factors."""
 
     columns: Array
-    """Shaped (entry, matrix), as the ordering lays them out up to the tail. A pivot is 1 / L's."""
+    """Shaped (entry, matrix), as the ordering lays them out up to the tail.
+
+    With H = U D U' and ones on U's diagonal, they are 1 / √D and then the rest of U.
+    """
     inverse: Array
     """Of each tail's factor."""
     is_exact: bool
@@ -70,13 +73,22 @@ def eliminate(ordering: Ordering, entries: Array) -> Parts:
         if not pivots.min() > 0:
             is_exact = False
             pivots[:] = np.maximum(np.abs(pivots), _FLAT * np.abs(pivots).max(0))
-        pivots **= -0.5
-        below *= pivots.take(part.columns, axis=0)
         products = below.take(part.left, axis=0)
+        below /= pivots.take(part.columns, axis=0)
         products *= below.take(part.right, axis=0)
+        pivots **= -0.5
         entries[part.targets] -= part.sums @ products
     inverse, is_positive = inverse_roots(np.moveaxis(entries[ordering.tail], 2, 0))
     return Parts(entries[:end], inverse, is_exact and is_positive)
+
+
+class _Columns(NamedTuple):
+    """One round's, with the rows of a flat vector that they read and that they change."""
+
+    own: slice
+    later: slice
+    matrix: Any
+    transposed: Any
 
 
 class SparseCholesky:
@@ -89,13 +101,14 @@ class SparseCholesky:
         self.ordering = ordering
         self.entries, self.inverse, self.is_exact = parts
         self.scales = self.entries[: ordering.ends[-1]]
-        self.columns: list[tuple[Any, Any]] = []
-        patterns = ordering.patterns(len(self.inverse))
-        for part, pair in zip(ordering.rounds, patterns, strict=True):
+        batch = len(self.inverse)
+        self.rounds: list[_Columns] = []
+        for part, pair in zip(ordering.rounds, ordering.patterns(batch), strict=True):
             # A copy shares the pattern, which SciPy would otherwise check again.
             matrix, transposed = map(copy, pair)
             matrix.data = transposed.data = self.entries[part.entries].ravel()
-            self.columns.append((matrix, transposed))
+            own = slice(batch * part.pivots.start, batch * part.pivots.stop)
+            self.rounds.append(_Columns(own, slice(own.stop, None), matrix, transposed))
         pivots = self.scales, np.diagonal(self.inverse, 0, 1, 2).T
         self.log_determinant: Any = -2 * sum(np.log(part).sum(0, dtype=float) for part in pivots)
 
@@ -115,11 +128,10 @@ class SparseCholesky:
     def whiten(self, vectors: Array) -> Array:
         """L⁻¹ v."""
         white = np.ascontiguousarray(vectors, self.entries.dtype).take(self.ordering.order, axis=0)
-        for part, (matrix, _) in zip(self.ordering.rounds, self.columns, strict=True):
-            own = white[part.pivots]
-            later = white[part.pivots.stop :]
-            own *= self.scales[part.pivots, :, None]
-            later -= _times(matrix, own).reshape(later.shape)
+        flat = _flat(white)
+        for own, later, matrix, _ in self.rounds:
+            flat[later] -= matrix @ flat[own]
+        white[: len(self.scales)] *= self.scales[..., None]
         tail = white[len(self.scales) :].swapaxes(0, 1)
         tail[:] = self.inverse @ np.ascontiguousarray(tail)
         return np.asarray(white)
@@ -129,10 +141,10 @@ class SparseCholesky:
         vectors = np.array(white, self.entries.dtype, order="C")
         tail = vectors[len(self.scales) :].swapaxes(0, 1)
         tail[:] = self.inverse.swapaxes(1, 2) @ np.ascontiguousarray(tail)
-        for part, (_, matrix) in zip(self.ordering.rounds[::-1], self.columns[::-1], strict=True):
-            own = vectors[part.pivots]
-            own -= _times(matrix, vectors[part.pivots.stop :]).reshape(own.shape)
-            own *= self.scales[part.pivots, :, None]
+        vectors[: len(self.scales)] *= self.scales[..., None]
+        flat = _flat(vectors)
+        for own, later, _, transposed in reversed(self.rounds):
+            flat[own] -= transposed @ flat[later]
         return vectors.take(self.ordering.ranks, axis=0)
 
     def selected_inverse(self) -> Array:
@@ -141,7 +153,7 @@ class SparseCholesky:
         found[self.ordering.tail] = self.inverse[0].T @ self.inverse[0]
         for part in reversed(self.ordering.rounds):
             scales = self.scales[part.pivots, 0]
-            shares = self.entries[part.entries, 0] * scales[part.columns]
+            shares = self.entries[part.entries, 0]
             later = found[part.targets].take(part.sums.indices)
             count = len(shares)
             below = np.bincount(part.left, later * shares.take(part.right), count)
@@ -152,8 +164,9 @@ class SparseCholesky:
         return found
 
 
-def _times(matrix: Any, vectors: Array) -> Array:
-    """One round's columns times vectors. SciPy is quickest if a single one is flat."""
-    count = vectors.shape[2]
-    flat = vectors.ravel() if count == 1 else vectors.reshape(matrix.shape[1], count)
-    return np.asarray(matrix @ flat)
+def _flat(vectors: Array) -> Array:
+    """A view in which the matrices alternate. SciPy is quickest if a single vector is flat."""
+    rows = vectors.shape[0] * vectors.shape[1]
+    return (
+        vectors.reshape(rows) if vectors.shape[2] == 1 else vectors.reshape(rows, vectors.shape[2])
+    )

@@ -59,7 +59,7 @@ class Executor:
 
         The runs do not depend on the number of threads, and so neither does any rounding.
         """
-        count = int(np.clip(len(blocks) // fewest, 1, MOST_RUNS))
+        count = min(max(len(blocks) // fewest, 1), MOST_RUNS)
         parts = slices(len(blocks), -(-len(blocks) // count))
         return threaded_map(lambda part: function(blocks[part]), parts)
 

@@ -76,6 +76,7 @@ class Tiles:
         self.doubles = doubles
         self.constant = constant
         self.is_copied = scale is not None or executor.precision is not np.float64
+        self._decodings = [design.coding.T for design in designs]
         self._cuts: dict[int, list[_Tile]] = {}
 
     def cut(self, points: int, values: int) -> list[slice]:
@@ -103,7 +104,7 @@ class Tiles:
             totals, *rest = self._scattered(tiles, [sums for run in runs for sums in run], raws)
         else:
             totals, *rest = executor.sum(add_tile, tiles, fewest)
-        gradients = [d.coding.T @ sums for d, sums in zip(self.designs, rest, strict=False)]
+        gradients = [back @ sums for back, sums in zip(self._decodings, rest, strict=False)]
         pairs = ((i, j) for i in range(count) for j in range(i + 1))
         grams = {
             (i, j): self.designs[i].code_gram(rest[start : start + 4], self.designs[j])

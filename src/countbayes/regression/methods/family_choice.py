@@ -154,5 +154,7 @@ def _means(poisson: Problem, point: Array) -> tuple[Array, float]:
 
 def _fitted_rows(part: Problem, point: Array, means: Array | None) -> tuple[Array, ...]:
     rows = part.likelihood
-    means = np.exp(rows.predictors(point)[0]) if means is None else means
+    if means is None:
+        (means,) = rows.predictors(point)
+        np.exp(means, out=means)
     return rows.counts, means, rows.row_weights

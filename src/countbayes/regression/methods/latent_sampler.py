@@ -29,7 +29,8 @@ _START_SPREAD = 0.5
 _WHITE_SPREAD = 0.7
 # With this many effects, NumPy's calls are long enough for batches of chains to run side by side.
 _MANY_EFFECTS = 2000
-# Then there are at least two batches, of at most this many chains, however many threads there are.
+# A batch then has at least this many, however many threads there are. Fewer would read the rows
+# more often than they gain.
 _BATCH = 16
 
 
@@ -53,9 +54,9 @@ class LatentSampler(Tuner):
         deviations = rng.standard_normal((chains, laplace.root.shape[1])) @ laplace.root.T
         points = laplace.mean + _START_SPREAD * deviations.clip(-2, 2)
         white = _WHITE_SPREAD * rng.standard_normal((chains, layout.width + layout.effect_count))
-        is_large = layout.effect_count >= _MANY_EFFECTS
-        self.places = slices(chains, min(_BATCH, -(-chains // 2)) if is_large else chains)
-        streams = rng.spawn(len(self.places)) if is_large else [rng]
+        count = max(chains // _BATCH, 1) if layout.effect_count >= _MANY_EFFECTS else 1
+        self.places = slices(chains, -(-chains // count))
+        streams = rng.spawn(len(self.places)) if count > 1 else [rng]
         self.batches = [
             LatentChains(tuning, points[at], white[at], stream)
             for at, stream in zip(self.places, streams, strict=True)
@@ -100,7 +101,9 @@ class LatentSampler(Tuner):
         tuning = self.tuning
         points: list[Array] = []
         excesses: list[Array] = []
-        for _ in range(_ADAPTATIONS):
+        # A large map's hyperparameters are well known, so their first proposal is near already.
+        is_near = tuning.expansion.marginal.system.has_dear_factor and not self.retunings
+        for _ in range(1 if is_near else _ADAPTATIONS):
             coefficients = []
             for _ in self._warming(iterations):
                 self.transition()

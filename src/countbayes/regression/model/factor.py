@@ -12,6 +12,7 @@ import numpy as np
 
 from countbayes.numerics import Array
 from countbayes.numerics.cholesky import inverse_roots
+from countbayes.regression.data.design import row_sums
 
 Pair = tuple[int, int]
 Precisions = dict[Pair, Array]
@@ -23,6 +24,8 @@ For nested groups, the key is two layers of one term, the earlier first.
 # Where the curvature is not positive, a pivot is held at this share of its prior precision.
 _SMALLEST_PIVOT = 1e-6
 _MOST_OUTER_PRODUCTS = 4_000_000
+# From this many terms, a sum is long enough for other threads to use its time.
+_LONG_SUM = 2000
 
 
 class Factor(ABC):
@@ -100,7 +103,7 @@ class Curvature:
         cross = self.cross[0]
         size = len(self.dense)
         if len(weights) > 2 and cross.size * size < _MOST_OUTER_PRODUCTS:  # one product for all
-            return (weights @ self._outer).reshape(len(weights), size, size)
+            return row_sums(weights, self._outer).reshape(len(weights), size, size)
         return np.asarray(cross.T @ (cross * weights[:, :, None]))
 
 
@@ -314,7 +317,9 @@ def _by_level(shares: Array, cross: Array) -> Array:
 def each(vectors: Array, matrices: Array) -> Array:
     """Each row times its own matrix, or all times the only one."""
     if len(matrices) == 1:
-        return np.asarray(vectors @ matrices[0])
+        return row_sums(vectors, matrices[0])
     if vectors.shape[1] == 1:  # BLAS is slow at this
         return np.asarray(vectors * matrices[:, 0])
+    if vectors.shape[1] > _LONG_SUM:  # `@` would hold the interpreter's lock
+        return np.asarray(np.einsum("bi,bij->bj", vectors, matrices))
     return np.asarray((vectors[:, None] @ matrices)[:, 0])

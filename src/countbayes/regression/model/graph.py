@@ -79,7 +79,7 @@ class Graph(System):
             pairs = zip(self.layers, self.places, strict=True)
             own = [(one, at) for one, at in pairs if one.size == 1 and one.predictor == predictor]
             if own:
-                columns = stacked([_entries(layer) for layer, _ in own], len(own[0][0].codes))
+                columns = _as_matrix([_entries(layer) for layer, _ in own])
                 places = np.array([at.start for _, at in own])
                 found[predictor] = Design(columns, None, np.eye(len(own))), places
         return found
@@ -263,7 +263,7 @@ class Graph(System):
         upper = (self._border_products @ weights).T.reshape(weights.shape[1], size, size)
         dense = np.repeat(curvature.dense[None], len(upper), axis=0)
         dense[:, width:, width:] += upper + np.triu(upper, 1).swapaxes(1, 2)
-        is_inside = np.pad(self.is_node, (width, 0))
+        is_inside = np.concatenate([np.zeros(width, dtype=bool), self.is_node])
         places = _compact(np.flatnonzero(is_inside)), _compact(np.flatnonzero(~is_inside))
         return Bordered(block, self._constraints, curvature.cross, dense, places)
 
@@ -340,6 +340,16 @@ class _Spread(NamedTuple):
 
 def _entries(layer: Layer) -> Array:
     return np.ones(len(layer.codes)) if layer.values is None else layer.values
+
+
+def _as_matrix(columns: list[Array]) -> Array:
+    """Shaped (column, row): the array whose rows they are, if there is one, or else a copy."""
+    whole = columns[0].base
+    if whole is not None and whole.shape == (len(columns), len(columns[0])):
+        pairs = zip(columns, whole, strict=True)
+        if all(one.ctypes.data == row.ctypes.data for one, row in pairs):
+            return whole
+    return stacked(columns, len(columns[0]))
 
 
 def _compact(places: Array) -> Any:

@@ -70,10 +70,11 @@ class Likelihood:
 
     def predictors(self, point: Array) -> list[Array]:
         """Each one's value in every row, without any effects."""
-        return [
-            design.times(point[part]) + (0 if offset is None else offset)
-            for design, part, offset in zip(self.designs, self.parts, self.offsets, strict=True)
-        ]
+        found = [d.times(point[part]) for d, part in zip(self.designs, self.parts, strict=True)]
+        for values, offset in zip(found, self.offsets, strict=True):
+            if offset is not None:
+                values += offset
+        return found
 
     @cached_property
     def _constant(self) -> list[bool]:

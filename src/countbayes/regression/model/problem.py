@@ -25,6 +25,7 @@ from countbayes.regression.model.marginal import Marginal
 from countbayes.regression.model.quadrature import Quadrature
 from countbayes.regression.terms.base import Layer, Term, TermInput
 from countbayes.regression.terms.kinds import KINDS
+from countbayes.regression.terms.smooth import Smooth
 
 
 class Totals(NamedTuple):
@@ -233,8 +234,18 @@ def slopes_of(layout: Layout, rows: Rows) -> list[Slopes]:
 def layers_of(layout: Layout, rows: Rows) -> tuple[Layer, ...]:
     """The designs of the layout's terms in these rows."""
     kinds = list(layout.predictors)
-    pairs = zip(layout.terms, slopes_of(layout, rows), strict=True)
-    return tuple(layer for t, s in pairs for layer in t.layers(s, kinds.index(t.predictor)))
+    curves = [term for term in layout.terms if isinstance(term, Smooth)]
+    # The curves' bases share one array, which the graph can then use without a copy.
+    whole = np.empty((sum(curve.width for curve in curves), rows.designs["mean"].rows))
+    rooms = iter(np.split(whole, np.cumsum([curve.width for curve in curves], dtype=int)))
+    layers: list[Layer] = []
+    for term, slopes in zip(layout.terms, slopes_of(layout, rows), strict=True):
+        predictor = kinds.index(term.predictor)
+        if isinstance(term, Smooth):
+            layers += term.layers(slopes, predictor, next(rooms))
+        else:
+            layers += term.layers(slopes, predictor)
+    return tuple(layers)
 
 
 _Survey = tuple[Totals, dict[str, list[str]], dict[str, Any], dict[str, Structure]]

@@ -14,7 +14,8 @@ import numpy as np
 from scipy import sparse
 
 from countbayes.numerics import Array
-from countbayes.regression.data.design import Design, membership
+from countbayes.numerics.threads import slices, threaded_map
+from countbayes.regression.data.design import Design, membership, row_sums
 from countbayes.regression.model.factor import Factor, Pair, Precisions
 from countbayes.regression.model.layout import Layout
 from countbayes.regression.terms.base import Layer
@@ -22,6 +23,12 @@ from countbayes.regression.terms.base import Layer
 RowCurvature = dict[Pair, Array]
 """Each row's negated second derivative in two predictors, under both orders of the two."""
 
+
+# The dense layers are shared between threads in this many parts, if they have this many values.
+_PARTS = 4
+_MANY_VALUES = 1_000_000
+# A design of up to this many columns is quicker to write out than to pair block by block.
+_NARROW = 8
 
 Factoriser = Callable[[Array, Precisions], Factor]
 """From rows of parameters, and their precisions, to a factor."""
@@ -80,7 +87,10 @@ class System(ABC):
 
     def times(self, effects: Array) -> dict[int, Array]:
         """Z b, for each predictor that has effects."""
-        shifts: dict[int, Any] = {i: d.raw_times(effects[at]) for i, (d, at) in self.dense.items()}
+        shifts: dict[int, Any] = {}
+        for i, (design, at) in self.dense.items():
+            parts = [design.dense[:, rows] for rows in design.blocks]
+            shifts[i] = np.concatenate(threaded_map(effects[at].__matmul__, parts))
         for layer, place in self.coded:
             shift = layer.scaled(effects[place][layer.codes])
             shifts[layer.predictor] = shifts.get(layer.predictor, 0) + shift
@@ -90,7 +100,7 @@ class System(ABC):
         """Z' r, where `rows[k]` belongs to the predictor k."""
         totals = np.empty(self.layout.effect_count)
         for i, (design, at) in self.dense.items():
-            totals[at] = design.raw_transpose_times(rows[i])
+            totals[at] = _dense_sums(design.dense, rows[i])
         for layer, place in self.coded:
             totals[place] = layer.totals(rows[layer.predictor])
         return totals
@@ -99,7 +109,7 @@ class System(ABC):
         """Z' W X, for the `designs` of all predictors."""
         found = np.empty((self.layout.effect_count, sum(design.width for design in designs)))
         for i, (own, at) in self.dense.items():
-            found[at] = np.hstack([d.gram(rows[i, k], own).T for k, d in enumerate(designs)])
+            found[at] = np.hstack([_dense_cross(own, rows[i, k], d) for k, d in enumerate(designs)])
         for layer, place in self.coded:
             weights = (layer.scaled(rows[layer.predictor, k]) for k in range(len(designs)))
             sums = (membership(layer.codes, w, layer.size) for w in weights)
@@ -167,3 +177,19 @@ class System(ABC):
     @abstractmethod
     def spread(self, parts: list[Any]) -> Spread:
         """From the factor of each of the curvatures that leave out the coefficients."""
+
+
+def _dense_sums(dense: Array, values: Array) -> Array:
+    """`dense @ values`, by parts of its columns, which lie whole in memory."""
+    parts = slices(
+        len(dense), -(-len(dense) // _PARTS) if dense.size > _MANY_VALUES else len(dense)
+    )
+    return np.concatenate(threaded_map(lambda part: row_sums(dense[part], values), parts))
+
+
+def _dense_cross(own: Design, weights: Array, design: Design) -> Array:
+    """Z' W X, for the dense layers Z."""
+    if design.width > _NARROW:
+        return design.gram(weights, own).T
+    columns = design.times(np.eye(design.width)) * weights[:, None]
+    return _dense_sums(own.dense, columns)

@@ -91,8 +91,6 @@ class Term(ABC):
     """
 
     kind: ClassVar[str]
-    has_share: ClassVar[bool] = False
-    """Whether users see (1 + r)/2 in place of a correlation r."""
     proposal_power: ClassVar[float] = 1.0
     """The power of its SD whose prior is flat near 0."""
 
@@ -120,6 +118,11 @@ class Term(ABC):
     def is_trend(self) -> bool:
         """Whether it is a function of a covariate, which no prediction zeroes or averages over."""
         return self.kind in TRENDS
+
+    @property
+    def has_share(self) -> bool:
+        """Whether users see (1 + r)/2 in place of a correlation r."""
+        return False
 
     @property
     def prefix(self) -> str:

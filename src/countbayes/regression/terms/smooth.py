@@ -107,18 +107,18 @@ class Smooth(Term):
     def names(self) -> list[str]:
         return [f"{self.prefix}sd({self.label})"]
 
-    def layers(self, slopes: Slopes, predictor: int) -> list[Layer]:
-        return [
-            Layer(predictor, slopes.codes, row, self.size) for row in self._basis(slopes.column)
-        ]
+    def layers(self, slopes: Slopes, predictor: int, room: Array | None = None) -> list[Layer]:
+        """Their values are written into `room`, shaped (layer, row), if that is given."""
+        basis = self._basis(slopes.column, room)
+        return [Layer(predictor, slopes.codes, row, self.size) for row in basis]
 
-    def _basis(self, values: Array) -> Array:
+    def _basis(self, values: Array, room: Array | None = None) -> Array:
         """Shaped (function, value). Past the data each goes on as a straight line."""
         extrapolation = "periodic" if self.is_cyclic else True
         spline = BSpline(self.knots, self.coefficients, _DEGREE, extrapolation)
         ends = self.knots[[_DEGREE, -_DEGREE - 1]]
         inside = values if self.is_cyclic else values.clip(*ends)
-        basis = np.empty((self.width, len(values)))
+        basis = np.empty((self.width, len(values))) if room is None else room
 
         def fill(rows: slice) -> None:
             # Four B-splines reach each value, and one product then gives every function.

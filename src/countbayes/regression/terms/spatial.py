@@ -46,7 +46,6 @@ class Spatial(Term):
     """Its hyperparameters are the log SD, and half the logit of the neighbours' share of it."""
 
     kind = "spatial"
-    has_share = True
 
     label: str
     pairs: Array
@@ -63,6 +62,10 @@ class Spatial(Term):
     @property
     def width(self) -> int:
         return 2
+
+    @property
+    def has_share(self) -> bool:
+        return True
 
     @property
     def effect_names(self) -> list[str]:

@@ -190,10 +190,17 @@ class Autoregression(Temporal):
     def names(self) -> list[str]:
         return [f"{self.prefix}{name}({self.label})" for name in ("sd", "cor")]
 
+    @cached_property
+    def has_share(self) -> bool:
+        """Over a fraction of a step only a positive correlation has a meaning."""
+        return bool(np.any(self._chain.gaps[self._chain.later] % 1))
+
     def _correlations(self, chain: _Chain, hyperparameters: Array) -> Array:
         """Of each later level with the one before it."""
         gaps, places = np.unique(chain.gaps[chain.later], return_inverse=True)
-        correlation = _HIGHEST_CORRELATION * np.tanh(hyperparameters[..., 1:])
+        linked = hyperparameters[..., 1:]
+        correlation = 1 / (1 + np.exp(-2 * linked)) if self.has_share else np.tanh(linked)
+        correlation = _HIGHEST_CORRELATION * correlation
         is_negative = correlation.real < 0
         sizes = np.where(is_negative, -correlation, correlation) ** gaps
         return np.asarray(sizes * np.where(is_negative, np.cos(np.pi * gaps), 1))[..., places]
