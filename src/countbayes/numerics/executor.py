@@ -71,4 +71,6 @@ class Executor:
         def add_run(run: Sequence[Block]) -> list[Any]:
             return add_entries([*map(self.fetch, function(block))] for block in run)
 
+        if len(blocks) == 1:  # a small model comes here at every step
+            return [*map(self.fetch, function(blocks[0]))]
         return add_entries(self.runs(add_run, blocks, fewest))

@@ -40,7 +40,13 @@ def climb(
     marginal: Marginal, start: Array, max_step: Array, prior: JointPrior | None, *, precise: bool
 ) -> Maximum:
     """Unless `precise`, the curvature is only what BFGS has learned on the way."""
+    with marginal.remembering():
+        return _climb(marginal, start, max_step, prior, precise=precise)
 
+
+def _climb(
+    marginal: Marginal, start: Array, max_step: Array, prior: JointPrior | None, *, precise: bool
+) -> Maximum:
     def function(point: Array) -> tuple[float, Array]:
         data = marginal.value_and_gradient(point)
         known = _belief(prior, point)

@@ -1,6 +1,7 @@
 """The likelihood with the terms' effects integrated out by Laplace's method, as glmmTMB does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -171,6 +172,17 @@ class Marginal:
         self.is_exact = self.has_few_crossed or (is_exact and self.can_be_exact)
         self.last_effects = np.zeros(layout.effect_count)  # each mode starts the next search
         self._last_mode: Mode | None = None
+        self._remembers = False
+
+    @contextmanager
+    def remembering(self) -> Iterator[None]:
+        """Within this, the last mode serves again. Kept longer, it would tie up memory."""
+        self._remembers = True
+        try:
+            yield
+        finally:
+            self._remembers = False
+            self._last_mode = None
 
     @property
     def _crossed_pairs(self) -> int:
@@ -268,7 +280,7 @@ class Marginal:
             if guide is mode and (longest < tolerance or before / 2 < longest < _ROUNDING):
                 self.last_effects = effects
                 mode = replace(mode, whole=True) if self.is_exact and not mode.whole else mode
-                self._last_mode = mode if tolerance <= _MODE_TOLERANCE else None
+                self._last_mode = mode if self._remembers and tolerance <= _MODE_TOLERANCE else None
                 return mode
             # Levels of a single layer do not interact, so one's long step need not slow the rest.
             step /= np.maximum((moves if self.layout.is_one_scalar else longest) / _LONGEST_MOVE, 1)

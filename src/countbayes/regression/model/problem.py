@@ -12,6 +12,7 @@ from scipy import linalg, sparse
 from countbayes.errors import InputError
 from countbayes.numerics import Array
 from countbayes.numerics.shards import Shards
+from countbayes.numerics.threads import slices, threaded_map
 from countbayes.regression.data.conditioning import conditioned
 from countbayes.regression.data.observations import Observations, Observed
 from countbayes.regression.data.rows import Reader, Rows
@@ -26,6 +27,9 @@ from countbayes.regression.model.quadrature import Quadrature
 from countbayes.regression.terms.base import Layer, Term, TermInput
 from countbayes.regression.terms.kinds import KINDS
 from countbayes.regression.terms.smooth import Smooth
+
+# Whole columns would need work arrays as long, and fresh memory is slow.
+_TOTAL_ROWS = 131_072
 
 
 class Totals(NamedTuple):
@@ -43,15 +47,20 @@ class Totals(NamedTuple):
     @classmethod
     def of(cls, observed: Observed) -> "Totals":
         """Those of one shard."""
-        counts = observed.counts
-        offset = observed.rows.offsets["mean"]
+        blocks = slices(len(observed.counts), _TOTAL_ROWS)
+        merged = cls.merge(threaded_map(partial(cls._of_block, observed), blocks))
+        return merged._replace(size=sys.getsizeof(observed))
+
+    @classmethod
+    def _of_block(cls, observed: Observed, rows: slice) -> "Totals":
+        counts = observed.counts[rows]
+        offset = observed.rows.offsets["mean"][rows]
         peak = offset.max(initial=-np.inf)
         terms = (np.broadcast_to(1.0, len(counts)), counts, np.exp(offset - peak))
-        weights = observed.weights
+        weights = None if observed.weights is None else observed.weights[rows]
         weight, events, exposure = (t.sum() if weights is None else weights @ t for t in terms)
         fractional = _fractions(counts), 0 if weights is None else _fractions(weights)
-        size = sys.getsizeof(observed)
-        return cls(len(counts), weight, events, *fractional, size, peak + np.log(exposure))
+        return cls(len(counts), weight, events, *fractional, 0, peak + np.log(exposure))
 
     @classmethod
     def merge(cls, parts: "list[Totals]") -> "Totals":

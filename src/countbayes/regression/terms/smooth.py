@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.interpolate import BSpline
 
 from countbayes.errors import InputError, check_limit
 from countbayes.numerics import Array
@@ -115,14 +114,14 @@ class Smooth(Term):
     def _basis(self, values: Array, room: Array | None = None) -> Array:
         """Shaped (function, value). Past the data each goes on as a straight line."""
         extrapolation = "periodic" if self.is_cyclic else True
-        spline = BSpline(self.knots, self.coefficients, _DEGREE, extrapolation)
+        spline = _b_spline()(self.knots, self.coefficients, _DEGREE, extrapolation)
         ends = self.knots[[_DEGREE, -_DEGREE - 1]]
         inside = values if self.is_cyclic else values.clip(*ends)
         basis = np.empty((self.width, len(values))) if room is None else room
 
         def fill(rows: slice) -> None:
             # Four B-splines reach each value, and one product then gives every function.
-            local = BSpline.design_matrix(inside[rows], self.knots, _DEGREE, extrapolation)
+            local = _b_spline().design_matrix(inside[rows], self.knots, _DEGREE, extrapolation)
             np.matmul(self.coefficients.T, local.toarray().T, out=basis[:, rows])
 
         threaded_map(fill, slices(len(values), _BLOCK_ROWS))
@@ -187,7 +186,7 @@ def _open_basis(distinct: Array, size: int, grid: Array) -> tuple[Array, Array]:
     if len(central) < len(grid) and len(np.unique(central)) >= _FEWEST_VALUES:
         # Otherwise the empty stretch out to an outlier takes nearly all the prior's variance, and
         # a curve among the other rows needs an SD in the hundreds, which no search would find.
-        values = BSpline(knots, curved, _DEGREE)(central)
+        values = _b_spline()(knots, curved, _DEGREE)(central)
         lines = np.vander((central - central.mean()) / central.std(), 2)
         departures = values - lines @ np.linalg.lstsq(lines, values)[0]
         curved *= np.sqrt(len(central)) / np.linalg.norm(departures)
@@ -216,10 +215,17 @@ def _curved(knots: Array, free: Array, unpenalised: Array, grid: Array) -> Array
     gaps = np.diff(inner)
     # A second derivative is straight between knots, so two Gauss nodes integrate its square.
     nodes = (inner[:-1] + np.outer(0.5 + np.array([-1, 1]) / np.sqrt(12), gaps)).ravel()
-    roughness = BSpline(knots, free, _DEGREE)(nodes, nu=2) * np.sqrt(np.tile(gaps, 2))[:, None]
+    roughness = _b_spline()(knots, free, _DEGREE)(nodes, nu=2) * np.sqrt(np.tile(gaps, 2))[:, None]
     _, sizes, axes = np.linalg.svd(roughness)
     count = free.shape[1] - unpenalised.shape[1]
     curved = free @ axes[:count].T / sizes[:count]
-    on_grid = BSpline.design_matrix(grid, knots, _DEGREE, extrapolate=True)
+    on_grid = _b_spline().design_matrix(grid, knots, _DEGREE, extrapolate=True)
     curved -= unpenalised @ np.linalg.lstsq(on_grid @ unpenalised, on_grid @ curved)[0]
     return np.asarray(curved * np.sqrt(len(grid)) / np.linalg.norm(on_grid @ curved))
+
+
+def _b_spline() -> Any:
+    """SciPy's class, whose import takes a tenth of a second that only curves should pay."""
+    from scipy.interpolate import BSpline
+
+    return BSpline

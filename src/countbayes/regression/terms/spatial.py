@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from countbayes.errors import check_limit
 from countbayes.numerics import Array
@@ -87,7 +86,7 @@ class Spatial(Term):
     @cached_property
     def _pieces(self) -> Array:
         """The connected piece that each area lies in."""
-        return np.asarray(connected_components(self._squares.T @ self._squares)[1])
+        return np.asarray(sparse.csgraph.connected_components(self._squares.T @ self._squares)[1])
 
     @cached_property
     def _piece_sizes(self) -> Array:
